@@ -30,6 +30,7 @@ mod backend;
 mod case;
 mod container;
 mod dtype;
+pub mod gguf;
 pub mod protocol;
 pub mod signature;
 mod tensor;

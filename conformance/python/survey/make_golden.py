@@ -189,6 +189,15 @@ def save(vector: Vector, folder: Path) -> None:
     path.write_bytes(b"".join(encode(Frame(metadata, tensors))))
 
 
+def save_all(vectors: list[Vector], root: Path) -> None:
+    for vector in vectors:
+        save(vector, root)
+    with (root / "SHA256SUMS").open("w") as sums:
+        for path in sorted(root.glob("*/*.safetensors")):
+            digest = hashlib.sha256(path.read_bytes()).hexdigest()
+            print(f"{digest}  {path.relative_to(root).as_posix()}", file=sums)
+
+
 def main() -> None:
     np.seterr(all="ignore")
     match sys.argv[1:]:
@@ -198,13 +207,7 @@ def main() -> None:
             vectors = [ggml_vector(type, dialect, source, command)]
         case _:
             sys.exit(__doc__)
-    root = Path(folder)
-    for vector in vectors:
-        save(vector, root)
-    with (root / "SHA256SUMS").open("w") as sums:
-        for path in sorted(root.glob("*/*.safetensors")):
-            digest = hashlib.sha256(path.read_bytes()).hexdigest()
-            print(f"{digest}  {path.relative_to(root).as_posix()}", file=sums)
+    save_all(vectors, Path(folder))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ mod case;
 mod casts;
 mod file_formats;
 mod formats;
+mod gguf;
 mod json;
 mod pickles;
 mod refusals;

@@ -1,32 +1,8 @@
-//! GGUF's Q8_0 and Q4_0: blocks of 32 values, each an f16 scale followed by the codes.
+//! The quantisers of Q8_0 and Q4_0: blocks of 32 values, each an f16 scale followed by the codes.
 
-use half::f16;
-
-use crate::cast::{narrow, widen};
+use super::{BLOCK, Type};
+use crate::cast::narrow;
 use crate::refusal::{Refusal, require_blocks};
-
-/// The values in a block.
-pub const BLOCK: usize = 32;
-
-/// How a block is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Type {
-    /// A signed byte for each value.
-    Q8_0,
-    /// A nibble for each value, offset by 8. Byte j holds value j below value j + 16.
-    Q4_0,
-}
-
-impl Type {
-    /// The bytes in a block, its scale included.
-    pub const fn block_bytes(self) -> usize {
-        match self {
-            Self::Q8_0 => 2 + BLOCK,
-            Self::Q4_0 => 2 + BLOCK / 2,
-        }
-    }
-}
 
 /// A type, and one of the ways in which ggml computes its codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +28,7 @@ pub enum Undefined {
     Block,
     /// The codes: the multiplier overflows, and C would cast an infinity to an integer.
     Codes,
-    /// The sign of a zero scale, on which ggml and the `gguf` package disagree.
+    /// The sign of a zero scale or minimum, on which ggml and the `gguf` package disagree.
     ScaleSign,
 }
 
@@ -69,7 +45,7 @@ impl Quantizer {
     fn scale(self, peak: f32) -> f32 {
         match self.stores() {
             Type::Q8_0 => peak.abs() / 127.0,
-            Type::Q4_0 => peak / -8.0,
+            _ => peak / -8.0,
         }
     }
 
@@ -112,7 +88,7 @@ impl Quantizer {
 }
 
 /// The first value of the largest magnitude.
-fn peak(block: &[f32; BLOCK]) -> f32 {
+pub(super) fn peak(block: &[f32]) -> f32 {
     block.iter().fold(block[0], |peak, &value| if value.abs() > peak.abs() { value } else { peak })
 }
 
@@ -143,33 +119,8 @@ pub fn quantize(values: &[f32], quantizer: Quantizer) -> Result<Vec<u8>, Refusal
         blocks.extend(narrow(scale).to_le_bytes());
         match quantizer.stores() {
             Type::Q8_0 => blocks.extend(codes),
-            Type::Q4_0 => blocks.extend((0..16).map(|j| codes[j] + 16 * codes[j + 16])),
+            _ => blocks.extend((0..16).map(|j| codes[j] + 16 * codes[j + 16])),
         }
     }
     Ok(blocks)
-}
-
-/// `gguf.dequantize`: each code times its block's scale, whatever their bits are.
-///
-/// ```
-/// # use bitexact_oracle::gguf::{Type, dequantize};
-/// let mut block = [0x88; 18];
-/// block[..3].copy_from_slice(&[0x00, 0x40, 0xF0]);
-/// let values = dequantize(&block, Type::Q4_0)?;
-/// assert_eq!([values[0], values[1], values[16]], [-16.0, 0.0, 14.0]);
-/// # Ok::<(), bitexact_oracle::Refusal>(())
-/// ```
-pub fn dequantize(blocks: &[u8], stored: Type) -> Result<Vec<f32>, Refusal> {
-    require_blocks("blocks", blocks, stored.block_bytes())?;
-    let mut values = Vec::new();
-    for block in blocks.chunks(stored.block_bytes()) {
-        let scale = widen(f16::from_le_bytes([block[0], block[1]]));
-        let code = |j: usize| match stored {
-            Type::Q8_0 => block[2 + j] as i8,
-            Type::Q4_0 if j < 16 => (block[2 + j] % 16) as i8 - 8,
-            Type::Q4_0 => (block[2 + j - 16] / 16) as i8 - 8,
-        };
-        values.extend((0..BLOCK).map(|j| f32::from(code(j)) * scale));
-    }
-    Ok(values)
 }
