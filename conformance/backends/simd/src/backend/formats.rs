@@ -1,6 +1,6 @@
 //! The FP8, GGUF and MX ops.
 
-use bitexact_api::{BackendError, Case, Tensor, Tensors};
+use bitexact_api::{BackendError, Case, Tensor, Tensors, gguf};
 
 use super::{Answer, Op, Request};
 use crate::lanes::BLOCK;
@@ -72,8 +72,9 @@ fn gguf_quantize(request @ Request { case, .. }: &Request) -> Answer {
 }
 
 fn gguf_dequantize(request @ Request { case, .. }: &Request) -> Answer {
-    let block_type = case.attrs.choice("type", TYPES)?;
-    let (blocks, shape) = case.blocked("blocks", block_type.block_bytes(), BLOCK)?;
+    let block_type = gguf::Type::of(case)?;
+    let (blocks, shape) =
+        case.blocked("blocks", block_type.block_bytes(), block_type.block_values())?;
     request.convert(blocks.values, ("values", &shape), |kernels, blocks, values| {
         kernels.gguf_dequantize(blocks, block_type, values)
     })

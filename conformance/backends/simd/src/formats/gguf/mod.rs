@@ -1,19 +1,25 @@
-//! GGUF's Q8_0 and Q4_0 blocks.
+//! GGUF's blocks. Q8_0 and Q4_0 are written here, and `read` decodes every type.
 
-use bytemuck::cast;
-use fearless_simd::{f32x8, i32x8, prelude::*, u8x16};
+mod grids;
+mod i_quants;
+mod k_quants;
+mod plain;
+mod read;
+mod run;
+
+use bitexact_api::gguf::Type;
+use fearless_simd::{f32x8, i32x8, prelude::*};
 
 use crate::Kernels;
 use crate::error::{Result, check_len, whole_blocks};
 use crate::isa::Isa;
 use crate::kernels::{PIECE, for_each};
-use crate::lanes::{BLOCK, Floats, each, load, magnitude, peak, quarters, unload};
-use crate::writer::{Stores, Writer};
+use crate::lanes::{BLOCK, Floats, each, load, magnitude, peak};
 
 const Q8_BYTES: usize = 2 + BLOCK;
 const Q4_BYTES: usize = 2 + BLOCK / 2;
 
-/// A block type: an f16 scale, then the codes of 32 values.
+/// A block type that can be written: an f16 scale, then the codes of 32 values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GgufType {
@@ -29,6 +35,15 @@ impl GgufType {
         match self {
             Self::Q8_0 => Q8_BYTES,
             Self::Q4_0 => Q4_BYTES,
+        }
+    }
+}
+
+impl From<GgufType> for Type {
+    fn from(block_type: GgufType) -> Self {
+        match block_type {
+            GgufType::Q8_0 => Self::Q8_0,
+            GgufType::Q4_0 => Self::Q4_0,
         }
     }
 }
@@ -69,23 +84,6 @@ impl Kernels {
         for_each!(self, pieces, |simd, (values, blocks)| match dialect.block_type() {
             GgufType::Q8_0 => quantize_q8(simd, values, dialect, blocks),
             GgufType::Q4_0 => quantize_q4(simd, values, dialect, blocks),
-        });
-        Ok(())
-    }
-
-    /// Multiplies each code by its block's scale. Every byte is accepted.
-    pub fn gguf_dequantize(
-        &self,
-        blocks: &[u8],
-        block_type: GgufType,
-        values: &mut [f32],
-    ) -> Result {
-        let bytes = block_type.block_bytes();
-        check_len("values", values, whole_blocks("blocks", blocks, bytes)? * BLOCK)?;
-        let stores = Stores::suiting(blocks, values);
-        let pieces = blocks.chunks(PIECE / BLOCK * bytes).zip(values.chunks_mut(PIECE));
-        for_each!(self, pieces, |simd, (blocks, values)| {
-            dequantize(simd, blocks, block_type, Writer::new(simd, stores, values))
         });
         Ok(())
     }
@@ -143,28 +141,4 @@ fn quantize_q4<S: Isa>(simd: S, values: &[f32], dialect: GgufDialect, blocks: &m
         let (first, second) = (a | (c << 4)).saturating_narrow(b | (d << 4)).split();
         block[2..].copy_from_slice(&*first.narrow(second).cast_unsigned());
     }
-}
-
-#[inline(always)]
-fn dequantize<S: Isa>(simd: S, blocks: &[u8], block_type: GgufType, mut values: Writer<S, f32>) {
-    match block_type {
-        GgufType::Q8_0 => {
-            for &[low, high, ref codes @ ..] in blocks.as_chunks::<Q8_BYTES>().0 {
-                values.push(scaled(simd, bytemuck::cast_ref(codes), [low, high]));
-            }
-        }
-        GgufType::Q4_0 => {
-            for &[low, high, ref nibbles @ ..] in blocks.as_chunks::<Q4_BYTES>().0 {
-                let nibbles = u8x16::load_array_ref(simd, nibbles);
-                let codes = cast([*((nibbles & 15) - 8), *((nibbles >> 4) - 8)]);
-                values.push(scaled(simd, &codes, [low, high]));
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn scaled<S: Isa>(simd: S, codes: &[i8; BLOCK], scale: [u8; 2]) -> [f32; BLOCK] {
-    let scale = simd.widen_f16(&[u16::from_le_bytes(scale); 8]);
-    unload(each!(quarters(codes), |run| simd.widen_i8(run).to_float::<f32x8<S>>() * scale))
 }
