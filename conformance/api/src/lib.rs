@@ -32,6 +32,7 @@ mod container;
 mod dtype;
 pub mod gguf;
 pub mod protocol;
+pub mod quant;
 pub mod signature;
 mod tensor;
 
