@@ -117,7 +117,7 @@ impl<'a> Call<'a> {
         let time = self.launches.iter().map(Span::duration).sum::<Result<_, _>>()?;
         // An overrun is a failure even when the input is refused, so the guards come first.
         let outputs = self.outputs.iter().map(|output| Ok((output.name, self.collect(output)?)));
-        let outputs = outputs.collect::<Result<Tensors, _>>()?;
+        let outputs = outputs.collect::<Result<Tensors, BackendError>>()?;
         let refusal = self.broken_rule(case)?;
         drop((self.held, self.outputs, self.refusal, self.launches));
         self.device.check_releases()?;
