@@ -253,29 +253,153 @@ fn the_files_backend_passes_the_suite() {
     );
 }
 
-/// A limit on file size kills the process in the middle of a write. With that signal ignored, the
-/// write fails instead, as on a full disk.
-#[cfg(unix)]
 #[test]
-fn after_a_real_kill_or_a_failed_write_running_again_works() {
-    for (prelude, exit_code, leftovers) in [(":", None, 1), ("trap '' XFSZ", Some(2), 0)] {
+fn files_from_pytorch_and_b93_text_name_a_format_for_loaders() {
+    let samples = Samples::new();
+    samples.run("convert lens/lens.pt new", 0);
+    samples.run("b93 decode b93/expected/model.txt", 0);
+    for file in ["new", "decoded_model/model.safetensors"] {
+        assert_eq!(
+            samples.json(&format!("inspect {file}"), 0)["metadata"],
+            json!({"format": "pt"})
+        );
+    }
+    let metadata = |file| samples.json(&format!("inspect {file}"), 0)["metadata"].clone();
+    samples.run("convert patch/expected/target.safetensors kept", 0);
+    assert_eq!(metadata("kept"), metadata("patch/expected/target.safetensors"));
+}
+
+#[test]
+fn comparing_nothing_is_no_pass() {
+    let samples = Samples::new();
+    samples.save("none", Tensors::new());
+    samples.save("empty", Tensors::one("w", Tensor::vector(Vec::<f32>::new())));
+    for command in ["diff", "verify-cast"] {
+        samples.run(&format!("{command} none none"), 2);
+        samples.run(&format!("{command} empty empty"), 2);
+        samples.run(&format!("{command} none empty"), 1);
+    }
+}
+
+#[test]
+fn what_is_lost_or_left_out_is_said() {
+    let samples = Samples::new();
+    fs::create_dir(samples.path("model")).unwrap();
+    let scales = Tensor::new(&[2, 2], vec![1f32, 89600.0, 1e-9, 0.0]);
+    samples.save("model/model.safetensors", Tensors::one("scale", scales));
+    samples.save("model/value_head.safetensors", Tensors::one("v", Tensor::scalar(1f32)));
+    let text = samples.session(&[
+        ("convert model f16 --dtype f16", 0),
+        ("diff model model/model.safetensors", 0),
+        ("inspect model", 0),
+    ]);
+    assert!(text.contains("scale: 1 value overflowed to infinity, the first at [0, 1]"), "{text}");
+    assert!(text.contains("scale: 1 value vanished to zero, the first at [1, 0]"), "{text}");
+    assert_eq!(text.matches("\"value_head.safetensors\": it is no part").count(), 3, "{text}");
+    let encode = samples.run("b93 encode model --output text --digits 1 --group-size 2", 0);
+    assert!(String::from_utf8_lossy(&encode.stderr).contains("value_head.safetensors"));
+}
+
+#[cfg(unix)]
+mod interrupted {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::{Child, Stdio};
+
+    use super::*;
+
+    impl Samples {
+        fn start(&self, prelude: &str, arguments: &str) -> Child {
+            let script = format!("{prelude}; ulimit -c 0; exec \"$0\" {arguments}");
+            let mut shell = Command::new("sh");
+            shell.args(["-c", &script, env!("CARGO_BIN_EXE_bitexact")]).current_dir(self.0.path());
+            shell.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        }
+
+        fn outputs(&self) -> usize {
+            self.path("out").read_dir().map_or(0, Iterator::count)
+        }
+
+        /// A conversion of this many bytes of zeros, which has begun to write.
+        fn converting(&self, prelude: &str, bytes: u64) -> Child {
+            let header =
+                format!(r#"{{"w":{{"dtype":"U8","shape":[{bytes}],"data_offsets":[0,{bytes}]}}}}"#);
+            self.put("source", [&header.len().to_le_bytes(), header.as_bytes()].concat());
+            self.source().set_len(8 + header.len() as u64 + bytes).unwrap();
+            let mut child = self.start(prelude, "convert source out/new");
+            while self.outputs() == 0 {
+                assert!(child.try_wait().unwrap().is_none(), "it ended before it wrote");
+                std::thread::yield_now();
+            }
+            child
+        }
+
+        fn source(&self) -> fs::File {
+            fs::File::options().write(true).open(self.path("source")).unwrap()
+        }
+    }
+
+    /// More than can be written before the test acts. The source is sparse.
+    const LARGE: u64 = 2 << 30;
+
+    fn send(signal: &str, child: &Child) {
+        let script = format!("kill -{signal} {}", child.id());
+        assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
+    }
+
+    #[test]
+    fn a_signal_leaves_nothing_behind() {
+        let samples = Samples::new();
+        let mut child = samples.converting(":", LARGE);
+        send("TERM", &child);
+        assert_eq!(child.wait().unwrap().signal(), Some(15));
+        assert!(!samples.path("out").exists());
+    }
+
+    #[test]
+    fn a_signal_that_nohup_ignores_stays_ignored() {
+        let samples = Samples::new();
+        let mut child = samples.converting("trap '' HUP", LARGE);
+        // Signals are handled in the order sent, so a live SIGHUP would be the cause of death.
+        send("HUP", &child);
+        send("TERM", &child);
+        assert_eq!(child.wait().unwrap().signal(), Some(15));
+    }
+
+    #[test]
+    fn after_a_kill_the_next_run_clears_up() {
+        let samples = Samples::new();
+        let mut child = samples.converting(":", LARGE);
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert_eq!(samples.outputs(), 1);
+        samples.run("convert lens/lens.pt out/new", 0);
+        assert_eq!(samples.outputs(), 1);
+    }
+
+    #[test]
+    fn a_limit_on_file_size_is_an_error_like_a_full_disk() {
         let samples = Samples::new();
         samples.save("source", Tensors::one("w", Tensor::vector(vec![1f32; 1 << 20])));
-        fs::create_dir(samples.path("out")).unwrap();
-        let script =
-            format!("{prelude}; ulimit -c 0; ulimit -f 1000; exec \"$0\" convert source out/new");
-        let mut shell = Command::new("sh");
-        let output = shell
-            .args(["-c", &script, env!("CARGO_BIN_EXE_bitexact")])
-            .current_dir(samples.0.path())
-            .output()
-            .unwrap();
-        assert_eq!(output.status.code(), exit_code, "{output:?}");
-        assert!(!samples.path("out/new").exists());
-        assert_eq!(samples.path("out").read_dir().unwrap().count(), leftovers);
+        let child = samples.start("ulimit -f 1000", "convert source out/new");
+        assert_eq!(child.wait_with_output().unwrap().status.code(), Some(2));
+        assert!(!samples.path("out").exists());
+    }
 
-        samples.run("convert source out/new", 0);
-        assert_eq!(samples.get("out/new"), samples.get("source"));
-        assert_eq!(samples.path("out").read_dir().unwrap().count(), 1);
+    #[test]
+    fn an_input_that_is_written_or_truncated_meanwhile_gives_no_output() {
+        use std::os::unix::fs::FileExt;
+        let changes: [fn(fs::File); 2] =
+            [|file| file.write_all_at(b"new", 1000).unwrap(), |file| file.set_len(100).unwrap()];
+        for change in changes {
+            let samples = Samples::new();
+            let child = samples.converting(":", LARGE);
+            change(samples.source());
+            let output = child.wait_with_output().unwrap();
+            assert_eq!(output.status.code(), Some(2), "{output:?}");
+            assert!(
+                String::from_utf8_lossy(&output.stderr).contains("changed while"),
+                "{output:?}"
+            );
+            assert!(!samples.path("out").exists());
+        }
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use bitexact_api::{Backend, BackendError, Case, Info, Tensor, Tensors};
 
 use crate::b93::{self, EncodeOptions, Plan};
+use crate::sniff::Kind;
 use crate::source::Source;
 use crate::{Checkpoint, Error, Precision, Problem, Table, lens, patch};
 
@@ -67,7 +68,7 @@ impl From<Error> for BackendError {
     fn from(error: Error) -> Self {
         let message = format!("{}: {}", crate::output::file_name(error.path()), error.problem());
         match error.problem() {
-            Problem::Io { .. } => Self::Error(message),
+            Problem::Io { .. } | Problem::Changed => Self::Error(message),
             _ => Self::Rejects(message),
         }
     }
@@ -95,7 +96,13 @@ impl Folder<'_> {
 
     /// The input `source`. It stands alone, so it may not be an index that names other files.
     fn checkpoint(&self) -> Result<Checkpoint, BackendError> {
-        Ok(Checkpoint::of_file(&Source::open(&self.input("source")?)?)?)
+        let source = Source::open(&self.input("source")?)?;
+        // The ops are defined on the two formats that the oracle reads.
+        if Kind::of(&source)? == Kind::Gguf {
+            let problem = Kind::Gguf.instead_of("a safetensors or PyTorch file");
+            return Err(problem.at(source.path()).into());
+        }
+        Ok(Checkpoint::of_file(&source)?)
     }
 
     /// The outputs, from pairs of their names and their files' names.

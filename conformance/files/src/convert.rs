@@ -9,9 +9,10 @@ use serde::Serialize;
 use crate::canonical::{self, Entry, Style};
 use crate::cast::{Precision, cast, is_float};
 use crate::checkpoint::header::Header;
+use crate::loss::{Loss, Lost};
 use crate::output::{self, Staged};
 use crate::work::{Progress, parallel};
-use crate::{Checkpoint, Result, StoredTensor, hash};
+use crate::{Checkpoint, LeftOut, Result, StoredTensor, hash};
 
 /// What [`convert`] wrote.
 #[derive(Clone, Debug, Serialize)]
@@ -25,6 +26,12 @@ pub struct Converted {
     pub bytes: u64,
     /// Its hash, which depends on the tensors and the metadata alone.
     pub sha256: String,
+    /// The tensors in which the cast made values infinite or zero.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<Loss>,
+    /// The weights in the same file or folder that were not read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
 }
 
 /// Writes a new canonical file with the same metadata. With a `precision`, every F64, F32, F16 and
@@ -35,21 +42,24 @@ pub fn convert(
     precision: Option<Precision>,
     progress: &dyn Progress,
 ) -> Result<Converted> {
-    let file = output::stage_one(output, source.files())?;
     let tensors = source.tensors();
+    tensors.iter().try_for_each(|tensor| tensor.require_plain("dequantize writes its values"))?;
+    let file = output::stage_one(output, source.files())?;
     let dtype = |tensor: &StoredTensor| match precision {
         Some(precision) if is_float(tensor.dtype) => precision.dtype(),
         _ => tensor.dtype,
     };
     let data_bits = tensors.iter().map(|tensor| tensor.len() as u64 * dtype(tensor).bits() as u64);
     progress.start(2 * (data_bits.fold(0, u64::saturating_add) / 8));
-    write_canonical(&file, source.metadata(), tensors, dtype, progress)?;
+    let losses = write_canonical(&file, source.metadata(), tensors, dtype, progress)?;
     let (file, sha256) = file.seal(|stored| {
         Header::read(stored)?;
         hash::of_file(stored, progress)
     })?;
     let cast = tensors.iter().filter(|tensor| dtype(tensor) != tensor.dtype).count();
-    let converted = Converted { tensors: tensors.len(), cast, bytes: file.len, sha256 };
+    let left_out = source.left_out().to_vec();
+    let converted =
+        Converted { tensors: tensors.len(), cast, bytes: file.len, sha256, losses, left_out };
     output::publish([file])?;
     Ok(converted)
 }
@@ -61,7 +71,7 @@ pub(crate) fn write_canonical(
     tensors: &[StoredTensor],
     dtype: impl Fn(&StoredTensor) -> Dtype,
     progress: &dyn Progress,
-) -> Result<()> {
+) -> Result<Vec<Loss>> {
     let entries: Vec<Entry<'_>> = (tensors.iter())
         .map(|tensor| Entry { name: &tensor.name, dtype: dtype(tensor), shape: &tensor.shape })
         .collect();
@@ -70,14 +80,20 @@ pub(crate) fn write_canonical(
         .iter()
         .enumerate()
         .flat_map(|(index, tensor)| tensor.pieces().map(move |piece| (index, piece)));
+    let mut lost = vec![Lost::default(); tensors.len()];
     parallel(
         pieces,
         |(index, piece), [raw, middle, output]| {
             let (tensor, to) = (&tensors[index], entries[index].dtype);
             let offset = offsets[index] + (piece.start * to.bits() / 8) as u64;
-            let bytes = cast((tensor.dtype, to), tensor.read_piece(piece, raw)?, [middle, output]);
-            file.write_at(offset, bytes).map(|()| bytes.len() as u64)
+            let before = tensor.read_piece(piece.clone(), raw)?;
+            let after = cast((tensor.dtype, to), before, [middle, output]);
+            file.write_at(offset, after)?;
+            progress.advance(after.len() as u64);
+            Ok((index, Lost::between((tensor.dtype, before), (to, after), piece.start)))
         },
-        |bytes| progress.advance(bytes),
-    )
+        |(index, more)| lost[index].add(more),
+    )?;
+    let losses = tensors.iter().zip(lost);
+    Ok(losses.filter_map(|(tensor, lost)| lost.report(&tensor.name, &tensor.shape)).collect())
 }

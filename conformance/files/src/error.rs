@@ -11,28 +11,43 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A problem and the file that has it. It displays as one line with no control characters.
 #[derive(Debug)]
-pub struct Error(Box<(PathBuf, Problem)>);
+pub struct Error(Box<Located>);
+
+#[derive(Debug)]
+struct Located {
+    path: PathBuf,
+    /// The entry of the file, where the problem does not name it.
+    entry: Option<String>,
+    problem: Problem,
+}
 
 impl Error {
     /// The file at fault.
     pub fn path(&self) -> &Path {
-        &self.0.0
+        &self.0.path
     }
 
     /// What is wrong with it.
     pub fn problem(&self) -> &Problem {
-        &self.0.1
+        &self.0.problem
     }
 
     /// Whether a check ran and did not hold, as opposed to there being no way to run it.
     pub fn is_mismatch(&self) -> bool {
         matches!(self.problem(), Problem::Mismatch { .. })
     }
+
+    pub(crate) fn within(mut self, entry: Option<String>) -> Self {
+        self.0.entry = entry;
+        self
+    }
 }
 
 impl Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = format!("{}: {}", self.path().display(), self.problem());
+        let entry = self.0.entry.as_ref().map(|entry| format!("entry {}: ", quoted(entry)));
+        let line =
+            format!("{}: {}{}", self.path().display(), entry.unwrap_or_default(), self.problem());
         line.chars().try_for_each(|c| match c.is_control() {
             true => c.escape_default().fmt(formatter),
             false => formatter.write_char(c),
@@ -82,11 +97,13 @@ pub enum Problem {
     Exists,
     #[error("the output is the same file as {}", other.display())]
     SameFile { other: PathBuf },
+    #[error("the file changed while it was being read")]
+    Changed,
 }
 
 impl Problem {
     pub(crate) fn at(self, path: &Path) -> Error {
-        Error(Box::new((path.to_owned(), self)))
+        Error(Box::new(Located { path: path.to_owned(), entry: None, problem: self }))
     }
 
     pub(crate) fn invalid(

@@ -58,7 +58,7 @@ pub fn extract(
 ) -> Result<Extracted> {
     let tensor = source.tensor(key)?;
     if tensor.dtype != Dtype::BF16 {
-        return Err(tensor.refuse("BF16", tensor.dtype));
+        return Err(tensor.refuse("BF16", tensor.type_name()));
     }
     let file = output::stage_one(output, source.files())?;
     let entry = Entry { name: new_key, dtype: tensor.dtype, shape: &tensor.shape };

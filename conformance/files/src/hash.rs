@@ -63,9 +63,11 @@ pub(crate) fn pinned<T>(
         || pins.iter().try_for_each(check),
         || {
             work().inspect_err(|error| {
-                use Problem::{Io, Truncated, WrongKind};
-                let says_more =
-                    matches!(error.problem(), Io { .. } | Truncated { .. } | WrongKind { .. });
+                use Problem::{Changed, Io, Truncated, WrongKind};
+                let says_more = matches!(
+                    error.problem(),
+                    Changed | Io { .. } | Truncated { .. } | WrongKind { .. }
+                );
                 stop.store(says_more, Ordering::Relaxed);
             })
         },

@@ -9,7 +9,7 @@ use crate::b93::Text;
 use crate::sniff::Kind;
 use crate::source::Source;
 use crate::work::{Progress, parallel};
-use crate::{Checkpoint, Format, Result, StoredTensor, hash};
+use crate::{Checkpoint, Format, LeftOut, Result, StoredTensor, hash};
 
 /// The contents of a checkpoint.
 #[derive(Clone, Debug, Serialize)]
@@ -23,6 +23,9 @@ pub struct Inspection {
     pub metadata: BTreeMap<String, String>,
     /// Its tensors.
     pub tensors: Vec<InspectedTensor>,
+    /// The weights in the same file or folder that were not read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
 }
 
 /// One file of a checkpoint.
@@ -44,7 +47,7 @@ pub struct InspectedFile {
 pub struct InspectedTensor {
     /// Its name.
     pub name: String,
-    /// Its dtype's safetensors name.
+    /// Its dtype's safetensors name, or a quantised GGUF type in lower case, such as `q4_k`.
     pub dtype: &'static str,
     /// The extent of each dimension.
     pub shape: Vec<usize>,
@@ -77,6 +80,7 @@ pub fn inspect(path: &Path, hashes: bool, progress: &dyn Progress) -> Result<Ins
         files: files.collect::<Result<_>>()?,
         metadata: checkpoint.metadata().clone(),
         tensors: checkpoint.tensors().iter().map(InspectedTensor::of).collect(),
+        left_out: checkpoint.left_out().to_vec(),
     };
     if hashes {
         let of_tensor = |index: usize| hash::of_tensor(&checkpoint.tensors()[index], progress);
@@ -119,8 +123,8 @@ impl InspectedTensor {
     fn of(tensor: &StoredTensor) -> Self {
         Self {
             name: tensor.name.clone(),
-            dtype: tensor.dtype.name(),
-            shape: tensor.shape.clone(),
+            dtype: tensor.type_name(),
+            shape: tensor.value_shape(),
             bytes: tensor.byte_len(),
             file: tensor.file_name(),
             byte_range: [tensor.span().start, tensor.span().end],

@@ -23,3 +23,15 @@ pub(crate) const NPY_HEADER_BYTES: usize = 10_000;
 
 /// The entries of a patch manifest that name one tensor.
 pub(crate) const PATCHES_OF_ONE_TENSOR: usize = 16;
+
+/// The entries of a folder's subfolders that are searched for other weights.
+pub(crate) const FOLDER_ENTRIES: usize = 100_000;
+
+/// The tensors of a GGUF model, and the metadata entries of one of its files.
+pub(crate) const GGUF_ENTRIES: usize = 200_000;
+
+/// The dimensions of a GGUF tensor. ggml itself takes 4.
+pub(crate) const GGUF_RANK: usize = 8;
+
+/// The files of a split GGUF model. The format counts them in 16 bits.
+pub(crate) const GGUF_PARTS: usize = 65_535;

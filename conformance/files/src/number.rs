@@ -21,6 +21,15 @@ pub(crate) fn bits_at(dtype: Dtype, bytes: &[u8], index: usize) -> u64 {
     }
 }
 
+/// The index along each dimension of the element with this row-major index.
+pub(crate) fn position(shape: &[usize], mut index: usize) -> Vec<usize> {
+    let mut position = shape.to_vec();
+    for slot in position.iter_mut().rev() {
+        (*slot, index) = (index % *slot, index / *slot);
+    }
+    position
+}
+
 pub(crate) fn is_integer(dtype: Dtype) -> bool {
     integer(dtype, 0).is_some()
 }

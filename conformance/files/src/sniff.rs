@@ -16,10 +16,20 @@ pub(crate) enum Kind {
     LegacyTorch,
     Json,
     B93,
+    Gguf,
     /// Something that is often mistaken for one of ours, described.
     Foreign(&'static str),
     /// Anything else, by its first bytes.
     Unknown(String),
+}
+
+/// Whether a file surely holds tensors. [`Kind`] also gives damaged files the benefit of the doubt.
+pub(crate) fn holds_tensors(head: &[u8]) -> bool {
+    match Kind::of_bytes(head) {
+        Kind::Safetensors => head.get(8..).is_some_and(|rest| rest.starts_with(b"{")),
+        Kind::Zip => head.windows(8).any(|bytes| bytes == b"data.pkl"),
+        kind => matches!(kind, Kind::LegacyTorch | Kind::Gguf),
+    }
 }
 
 impl Kind {
@@ -44,7 +54,12 @@ impl Kind {
             [0x80, ..] if head.windows(10).take(16).any(|bytes| bytes == LEGACY_MAGIC) => {
                 Self::LegacyTorch
             }
-            [b'G', b'G', b'U', b'F', ..] => Self::Foreign("a GGUF file, which is another format"),
+            [b'G', b'G', b'U', b'F', ..] => Self::Gguf,
+            [b'l', b'm', b'g', b'g', ..]
+            | [b'f', b'm', b'g', b'g', ..]
+            | [b't', b'j', b'g', b'g', ..] => {
+                Self::Foreign("a GGML file, which is the format that GGUF replaced")
+            }
             [0x80, 2..=5, ..] => Self::Foreign("a pickle that torch.save did not write"),
             [0x1F, 0x8B, 8, ..] => Self::Foreign("a gzip archive; unpack it first"),
             [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Self::Foreign("a single NumPy array"),
@@ -81,6 +96,7 @@ impl Kind {
             Self::LegacyTorch => "a PyTorch file".into(),
             Self::Json => "JSON text".into(),
             Self::B93 => "B93Q1 text; decode it first".into(),
+            Self::Gguf => "a GGUF file".into(),
             Self::Foreign(description) => description.into(),
             Self::Unknown(start) => format!("a file that starts {start}"),
         };

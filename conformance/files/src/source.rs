@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use memmap2::Mmap;
 
@@ -19,6 +20,7 @@ pub(crate) struct Source {
     file: File,
     path: PathBuf,
     len: u64,
+    modified: Option<SystemTime>,
     mapping: OnceLock<Mmap>,
 }
 
@@ -35,8 +37,19 @@ impl Source {
 
     /// An open file, which messages call `path`.
     pub(crate) fn new(file: File, path: &Path) -> Result<Arc<Self>> {
-        let len = file.metadata().doing("read", path)?.len();
-        Ok(Arc::new(Self { file, path: path.to_owned(), len, mapping: OnceLock::new() }))
+        let facts = file.metadata().doing("read", path)?;
+        let (len, modified) = (facts.len(), facts.modified().ok());
+        Ok(Arc::new(Self { file, path: path.to_owned(), len, modified, mapping: OnceLock::new() }))
+    }
+
+    /// Refuses a file that was written since it was opened. A write sets the time before it moves
+    /// any data, so asking after each read means that old and new bytes are never mixed.
+    pub(crate) fn require_unchanged(&self) -> Result<()> {
+        let facts = self.file.metadata().doing("read", &self.path)?;
+        if facts.len() == self.len && facts.modified().ok() == self.modified {
+            return Ok(());
+        }
+        Err(Problem::Changed.at(&self.path))
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -60,7 +73,9 @@ impl Source {
     }
 
     pub(crate) fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        Cursor { source: self, offset }.read_exact(buffer).doing("read", &self.path)
+        let read = Cursor { source: self, offset }.read_exact(buffer);
+        self.require_unchanged()?;
+        read.doing("read", &self.path)
     }
 
     /// Up to `limit` bytes from `offset`.
@@ -96,7 +111,7 @@ impl Source {
         }
         let mapping = mapping::map(&self.file).doing("map", &self.path)?;
         if (mapping.len() as u64) < self.len {
-            return Err(io::Error::other("the file shrank")).doing("map", &self.path);
+            return Err(Problem::Changed.at(&self.path));
         }
         Ok(self.mapping.get_or_init(|| mapping))
     }

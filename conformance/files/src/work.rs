@@ -61,6 +61,16 @@ pub(crate) fn parallel<const N: usize, Piece, Done: Send>(
     work: impl Fn(Piece, &mut [Buffer; N]) -> Result<Done> + Sync,
     collect: impl FnMut(Done) + Send,
 ) -> Result<()> {
+    parallel_on(MOST_THREADS, pieces, work, collect)
+}
+
+/// As [`parallel`], on no more than this many threads.
+pub(crate) fn parallel_on<const N: usize, Piece, Done: Send>(
+    threads: usize,
+    pieces: impl Iterator<Item = Piece> + Send,
+    work: impl Fn(Piece, &mut [Buffer; N]) -> Result<Done> + Sync,
+    collect: impl FnMut(Done) + Send,
+) -> Result<()> {
     static CORES: LazyLock<usize> =
         LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
     let queue = Mutex::new(pieces.enumerate());
@@ -77,7 +87,7 @@ pub(crate) fn parallel<const N: usize, Piece, Done: Send>(
     };
     thread::scope(|scope| {
         // A thread that cannot be started leaves more for the others.
-        for _ in 1..MOST_THREADS.min(*CORES) {
+        for _ in 1..threads.min(*CORES) {
             let _ = thread::Builder::new().spawn_scoped(scope, worker);
         }
         worker();

@@ -11,7 +11,7 @@ use clap::{Args, Subcommand, value_parser};
 pub(crate) enum Command {
     /// List the tensors and metadata of a checkpoint or of B93Q1 text
     Inspect {
-        /// A safetensors or PyTorch file, a shard index, a model's folder, or B93Q1 text
+        /// A safetensors, PyTorch or GGUF file, a shard index, a model's folder, or B93Q1 text
         file: PathBuf,
         /// Also give the SHA-256 of each file and tensor
         #[arg(long)]
@@ -19,14 +19,14 @@ pub(crate) enum Command {
     },
     /// Compare the tensors of two checkpoints bit for bit
     Diff {
-        /// A safetensors or PyTorch file, a shard index or a model's folder
+        /// A safetensors, PyTorch or GGUF file, a shard index or a model's folder
         a: PathBuf,
         /// Another, in any of those forms
         b: PathBuf,
     },
     /// Write a checkpoint as one canonical safetensors file
     Convert {
-        /// A safetensors or PyTorch file, a shard index or a model's folder
+        /// A safetensors, PyTorch or GGUF file, a shard index or a model's folder
         source: PathBuf,
         /// The new file
         output: PathBuf,
@@ -158,7 +158,7 @@ pub(crate) enum B93 {
 
 #[derive(Args)]
 pub(crate) struct Encode {
-    /// A safetensors or PyTorch file, a shard index or a model's folder
+    /// A safetensors, PyTorch or GGUF file, a shard index or a model's folder
     pub(super) source: PathBuf,
     /// The new text file
     #[arg(long, value_name = "FILE")]

@@ -5,7 +5,7 @@ use bitexact_suite::tool::{counted, one_line};
 use serde::Serialize;
 
 use super::mistake::Mistake;
-use super::show::deviation;
+use super::show::{deviation, left_out};
 
 /// The tensors whose differing elements are listed. Beyond them, each gets its summary only.
 const IN_DETAIL: usize = 5;
@@ -76,7 +76,8 @@ fn differences(found: &Comparison, sides: [&str; 2]) -> String {
             text.extend(tensor.first.iter().map(place));
         }
     }
-    text
+    text + &left_out(&format!(" of {}", sides[0]), &found.left_out_of_left)
+        + &left_out(&format!(" of {}", sides[1]), &found.left_out_of_right)
 }
 
 fn summary(tensor: &TensorComparison, [left_side, right_side]: [&str; 2]) -> String {
@@ -101,6 +102,10 @@ fn summary(tensor: &TensorComparison, [left_side, right_side]: [&str; 2]) -> Str
     match tensor.verdict {
         Verdict::ValuesDiffer => format!("{elements}{ulps}{error}"),
         Verdict::DtypeDiffers => format!("{layouts}; by value it {elements}{error}"),
+        Verdict::BlocksDiffer => {
+            let bytes = counted(tensor.elements as u64, "byte");
+            format!("differs in {} of the {bytes} of its blocks", tensor.differing)
+        }
         _ => layouts,
     }
 }

@@ -5,13 +5,15 @@ mod comparison;
 mod mistake;
 mod progress;
 mod show;
+mod signals;
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 pub(crate) use args::Command;
 use args::{B93, Encode, Lens, Patch};
 use bitexact_files::b93::{self, EncodeOptions, Plan};
+use bitexact_files::compare::Comparison;
 use bitexact_files::{
     Checkpoint, Problem, Table, convert, diff, extract, inspect, lens, patch, verify_cast,
 };
@@ -23,6 +25,7 @@ use crate::output::{self, Output};
 
 impl Command {
     pub(crate) fn run(self, out: Output) -> Result<u8> {
+        signals::clean_up_on_signals()?;
         match self.holds(out) {
             Ok(holds) => Ok(u8::from(!holds)),
             Err(error) if error.downcast_ref().is_some_and(bitexact_files::Error::is_mismatch) => {
@@ -38,12 +41,15 @@ impl Command {
     fn holds(self, out: Output) -> Result<bool> {
         match self {
             Self::Diff { a, b } => {
-                let found = diff(&Checkpoint::open(a)?, &Checkpoint::open(b)?, &Bar::new())?;
+                let (a, b) = (Checkpoint::open(a)?, Checkpoint::open(b)?);
+                let found = diff(&a, &b, &Bar::new())?;
+                require_elements(&found, [&a, &b])?;
                 return out.show(&found, comparison::diff).map(|()| found.passed);
             }
             Self::VerifyCast { source, cast } => {
                 let (source, cast) = (Checkpoint::open(source)?, Checkpoint::open(cast)?);
                 let comparison = verify_cast(&source, &cast, &Bar::new())?;
+                require_elements(&comparison, [&source, &cast])?;
                 let found = Verification {
                     mistakes: mistake::name(&source, &cast, &comparison)?,
                     comparison,
@@ -57,7 +63,8 @@ impl Command {
                 out.show(&found, show::inspection)
             }
             Self::Convert { source, output, dtype } => {
-                let record = convert(&Checkpoint::open(source)?, &output, dtype, &Bar::new())?;
+                let source = Checkpoint::open(source)?.with_loader_metadata();
+                let record = convert(&source, &output, dtype, &Bar::new())?;
                 out.show(&record, |record| show::converted(record, &output))
             }
             Self::Rows { file, key, ids, output } => rows(
@@ -94,12 +101,28 @@ impl Command {
             }
             Self::B93(B93::Encode(arguments)) => encode(arguments, out),
             Self::B93(B93::Decode { text, output }) => {
-                let record = b93::decode(&text, &output, &Bar::new())?;
+                let record = b93::decode_for_loaders(&text, &output, &Bar::new())?;
                 out.show(&record, |record| show::decoded(record, &output))
             }
         }
         .map(|()| true)
     }
+}
+
+/// A comparison of nothing is no pass.
+fn require_elements(found: &Comparison, sides: [&Checkpoint; 2]) -> Result<()> {
+    if found.passed && found.tensors.iter().all(|tensor| tensor.elements == 0) {
+        let [left, right] = sides.map(|side| show::path(side.path()));
+        bail!("{left} and {right}: expected tensors to compare, found no elements in either");
+    }
+    Ok(())
+}
+
+/// Opens a checkpoint for a command whose own record does not say what was left out.
+pub(crate) fn open_whole(path: &Path) -> Result<Checkpoint> {
+    let checkpoint = Checkpoint::open(path)?;
+    output::note(&show::left_out("", checkpoint.left_out()));
+    Ok(checkpoint)
 }
 
 fn suggest_overwrite(error: bitexact_files::Error) -> anyhow::Error {
@@ -140,6 +163,6 @@ fn encode(arguments: Encode, out: Output) -> Result<()> {
     let mut options = EncodeOptions::default();
     (options.config, options.provenance, options.manifest) = (config, provenance, manifest);
     let record =
-        b93::encode(Checkpoint::open(source)?.tensors(), &plan, &output, &options, &Bar::new())?;
+        b93::encode(open_whole(&source)?.tensors(), &plan, &output, &options, &Bar::new())?;
     out.show(&record, |record| show::encoded(record, &output))
 }

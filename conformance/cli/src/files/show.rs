@@ -5,7 +5,7 @@ use std::path::Path;
 use bitexact_files::b93::{Decoded, Encoded};
 use bitexact_files::lens::Exported;
 use bitexact_files::patch::{Applied, Created};
-use bitexact_files::{Converted, Deviation, Extracted, Inspection};
+use bitexact_files::{Converted, Deviation, Extracted, Inspection, LeftOut, Loss};
 use bitexact_suite::tool::{columns, counted, one_line};
 use serde_json::Value;
 
@@ -37,6 +37,34 @@ pub(super) fn deviation(error: &Deviation) -> String {
     format!("largest error {max_abs}, Frobenius error {frobenius} (relative {relative})")
 }
 
+/// The first few of these lines, and a count of the others.
+fn first_few(lines: impl ExactSizeIterator<Item = String>) -> String {
+    const SHOWN: usize = 20;
+    let others = lines.len().saturating_sub(SHOWN);
+    let rest = (others > 0).then(|| format!("and {others} more, which --json lists\n"));
+    lines.take(SHOWN).chain(rest).collect()
+}
+
+/// `side` is empty, or says which checkpoint is meant, as in ` of A`.
+pub(super) fn left_out(side: &str, entries: &[LeftOut]) -> String {
+    first_few(entries.iter().map(|entry| format!("left out{side}: {entry}\n")))
+}
+
+/// Overflows come first, since one is enough to ruin a model.
+pub(super) fn losses(losses: &[Loss]) -> String {
+    let line = |loss: &Loss, count: usize, first: &Option<Vec<usize>>, fate: &str| {
+        let (name, count) = (one_line(&loss.tensor), counted(count as u64, "value"));
+        Some(format!("warning: {name}: {count} {fate}, the first at {:?}\n", first.as_ref()?))
+    };
+    let overflowed = losses.iter().filter_map(|loss| {
+        line(loss, loss.overflowed, &loss.first_overflowed, "overflowed to infinity")
+    });
+    let vanished = losses
+        .iter()
+        .filter_map(|loss| line(loss, loss.vanished, &loss.first_vanished, "vanished to zero"));
+    first_few(overflowed.chain(vanished).collect::<Vec<_>>().into_iter())
+}
+
 pub(super) fn inspection(found: &Inspection) -> String {
     let files = found.files.iter().map(|file| {
         [one_line(&file.file), size(file.bytes)].into_iter().chain(file.sha256.clone()).collect()
@@ -66,7 +94,7 @@ pub(super) fn inspection(found: &Inspection) -> String {
         columns(&files.collect::<Vec<_>>()),
         metadata.collect(),
         columns(&tensors.collect::<Vec<_>>()),
-        total,
+        total + &left_out("", &found.left_out),
     ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }
@@ -109,6 +137,8 @@ pub(super) fn converted(record: &Converted, output: &Path) -> String {
     let Converted { tensors, cast, bytes, sha256, .. } = record;
     let (tensors, size) = (counted(*tensors as u64, "tensor"), size(*bytes));
     format!("wrote {}: {tensors} ({cast} cast), {size}\nSHA-256 {sha256}\n", path(output))
+        + &losses(&record.losses)
+        + &left_out("", &record.left_out)
 }
 
 pub(super) fn extracted(record: &Extracted, output: &Path) -> String {

@@ -13,6 +13,7 @@ use super::record::{Kind, Piece, Record, groups};
 use super::{FLOAT_DIGITS, Text};
 use crate::canonical::{self, Entry, Style};
 use crate::checkpoint::header::Header;
+use crate::checkpoint::loader_metadata;
 use crate::error::{quoted, tensor};
 use crate::inspect::{InspectedFile, InspectedTensor, Inspection};
 use crate::work::{Buffer, KERNELS, Progress, parallel};
@@ -30,6 +31,20 @@ pub struct Decoded {
 
 /// Writes a new `model.safetensors`, in canonical form, and `config.json` into `folder`.
 pub fn decode(text: &Path, folder: &Path, progress: &dyn Progress) -> Result<Decoded> {
+    write(text, folder, &BTreeMap::new(), progress)
+}
+
+/// As [`decode`], with the metadata `format` = `pt`, which transformers 4 and accelerate require.
+pub fn decode_for_loaders(text: &Path, folder: &Path, progress: &dyn Progress) -> Result<Decoded> {
+    write(text, folder, &loader_metadata(), progress)
+}
+
+fn write(
+    text: &Path,
+    folder: &Path,
+    metadata: &BTreeMap<String, String>,
+    progress: &dyn Progress,
+) -> Result<Decoded> {
     let (config, model) = (folder.join("config.json"), folder.join("model.safetensors"));
     let (mut companions, file) = output::stage(&[&config], &model, &[text], false)?;
     let text = Text::open(text)?;
@@ -42,7 +57,7 @@ pub fn decode(text: &Path, folder: &Path, progress: &dyn Progress) -> Result<Dec
             shape: &record.shape,
         })
         .collect();
-    let offsets = canonical::write_header(&file, Style::Canonical(&BTreeMap::new()), &entries)?;
+    let offsets = canonical::write_header(&file, Style::Canonical(metadata), &entries)?;
     progress.start(text.records.iter().map(Record::payload_len).sum());
     let placed = text.records.iter().zip(offsets);
     parallel(
@@ -157,6 +172,7 @@ impl Text {
             metadata: documents.map(|(key, document)| (key.to_owned(), document.compact())).into(),
             tensors: self.records.iter().map(describe).collect(),
             files: vec![file],
+            left_out: Vec::new(),
         }
     }
 }

@@ -7,7 +7,7 @@ mod plan;
 mod record;
 mod text;
 
-pub use decode::{Decoded, decode, load};
+pub use decode::{Decoded, decode, decode_for_loaders, load};
 pub use encode::{EncodeOptions, Encoded, EncodedTensor, encode};
 pub use plan::Plan;
 pub(crate) use text::Text;

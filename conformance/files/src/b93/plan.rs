@@ -70,6 +70,7 @@ fn kind(tensor: &StoredTensor, setting: Option<[usize; 2]>) -> Result<Kind> {
         let expected = "an ASCII name with no backslash, other than __metadata__";
         return Err(tensor.refuse(expected, quoted(&tensor.name)));
     }
+    tensor.require_plain("dequantize the model first")?;
     let kind = match setting {
         _ if !is_float(tensor.dtype) && !is_integer(tensor.dtype) => {
             return Err(tensor.refuse("F64, F32, F16, BF16 or an integer dtype", tensor.dtype));

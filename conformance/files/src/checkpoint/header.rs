@@ -97,7 +97,7 @@ fn entry(
         return Err(offsets.refuse(format!("a range of {bytes} bytes for {dtype} {extents:?}")));
     }
     let (source, offset) = (source.clone(), data_start + start as u64);
-    Ok(StoredTensor { name, dtype, shape: extents, source, offset, strides: None })
+    Ok(StoredTensor { name, dtype, shape: extents, source, offset, strides: None, blocks: None })
 }
 
 /// The length of the data, which the tensors must cover once and without holes.

@@ -1,6 +1,8 @@
-//! Tensors by name, from a safetensors file, a PyTorch file or a set of shards.
+//! Tensors by name, from a safetensors file, a PyTorch file, a GGUF file or a set of shards.
 
+mod folder;
 pub(crate) mod header;
+mod left_out;
 mod shards;
 mod stored;
 
@@ -9,13 +11,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use header::Header;
+pub(crate) use left_out::Extras;
+pub use left_out::LeftOut;
 pub use stored::StoredTensor;
 
 use crate::error::quoted;
 use crate::sniff::Kind;
 use crate::source::Source;
 use crate::torch::TorchFile;
-use crate::{Problem, Result};
+use crate::{Problem, Result, gguf};
 
 /// How a checkpoint is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -30,46 +34,64 @@ pub enum Format {
     Sharded,
     /// B93Q1 text, which only [`inspect`](crate::inspect()) reports.
     B93Q1,
+    /// A GGUF file, or all the parts of a split one.
+    Gguf,
 }
 
 /// An open checkpoint. Opening reads and checks its headers, and none of its data.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
-    path: PathBuf,
-    format: Format,
-    files: Vec<PathBuf>,
-    metadata: BTreeMap<String, String>,
-    tensors: Vec<StoredTensor>,
+    pub(crate) path: PathBuf,
+    pub(crate) format: Format,
+    pub(crate) files: Vec<PathBuf>,
+    pub(crate) metadata: BTreeMap<String, String>,
+    pub(crate) tensors: Vec<StoredTensor>,
+    pub(crate) left_out: Vec<LeftOut>,
 }
 
 impl Checkpoint {
-    /// Opens a safetensors file, a `.pt` or `.bin` state dict, a shard index or a model's folder.
-    /// The contents decide which it is, not the name.
+    /// Opens a safetensors file, a `.pt` or `.bin` state dict, a GGUF file or any part of a split
+    /// one, a shard index or a model's folder. The contents decide which it is, not the name.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         if path.is_dir() {
-            return shards::open_folder(path);
+            return folder::open(path);
         }
         let source = Source::open(path)?;
         match Kind::of(&source)? {
             Kind::Json => shards::open_index(path),
-            _ => Self::of_file(&source),
+            _ => gguf::split::join(Self::of_file(&source)?),
         }
     }
 
     pub(crate) fn of_file(source: &Arc<Source>) -> Result<Self> {
         let path = source.path().to_owned();
-        let (format, metadata, tensors) = match Kind::of(source)? {
+        let (format, metadata, tensors, left_out) = match Kind::of(source)? {
             Kind::Safetensors => {
                 let header = Header::read(source)?;
-                (Format::Safetensors, header.metadata, header.tensors)
+                (Format::Safetensors, header.metadata, header.tensors, Vec::new())
             }
             Kind::Zip | Kind::LegacyTorch => {
-                (Format::Pytorch, BTreeMap::new(), TorchFile::open(source)?.named_tensors()?)
+                let (tensors, left_out) = TorchFile::open(source)?.named_tensors()?;
+                (Format::Pytorch, BTreeMap::new(), tensors, left_out)
             }
-            other => return Err(other.instead_of("a safetensors or PyTorch file").at(&path)),
+            Kind::Gguf => {
+                let header = gguf::Header::read(source)?;
+                (Format::Gguf, header.metadata, header.tensors, Vec::new())
+            }
+            other => return Err(other.instead_of("a safetensors, PyTorch or GGUF file").at(&path)),
         };
-        Ok(Self { files: vec![path.clone()], path, format, metadata, tensors })
+        Ok(Self { files: vec![path.clone()], path, format, metadata, tensors, left_out })
+    }
+
+    /// Gives a checkpoint with no `__metadata__` the entry `format` = `pt`. Canonical form always
+    /// has one, and transformers 4 and accelerate refuse one that does not name a format.
+    #[must_use]
+    pub fn with_loader_metadata(mut self) -> Self {
+        if self.metadata.is_empty() || self.format == Format::Gguf {
+            self.metadata.extend(loader_metadata());
+        }
+        self
     }
 
     /// The file, index or folder that was opened.
@@ -87,7 +109,8 @@ impl Checkpoint {
         &self.files
     }
 
-    /// The `__metadata__` entries. For shards, those that all of them share.
+    /// The `__metadata__` entries. For shards, those that all of them share. GGUF values are
+    /// given as text, and a long list by its length and a checksum.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.metadata
     }
@@ -95,6 +118,11 @@ impl Checkpoint {
     /// The tensors, in code point order of their names.
     pub fn tensors(&self) -> &[StoredTensor] {
         &self.tensors
+    }
+
+    /// The weights in the same file or folder that are not among [`Self::tensors`].
+    pub fn left_out(&self) -> &[LeftOut] {
+        &self.left_out
     }
 
     /// The tensor with this name, if there is one.
@@ -106,6 +134,10 @@ impl Checkpoint {
     pub fn tensor(&self, name: &str) -> Result<&StoredTensor> {
         self.get(name).ok_or_else(|| no_such_tensor(&self.tensors, name).at(&self.path))
     }
+}
+
+pub(crate) fn loader_metadata() -> BTreeMap<String, String> {
+    BTreeMap::from([("format".to_owned(), "pt".to_owned())])
 }
 
 /// Looks a name up among tensors that are in name order.

@@ -1,65 +1,29 @@
-//! Sharded checkpoints, by their index or their folder.
+//! Checkpoints in several files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
-use super::{Checkpoint, Format, StoredTensor};
-use crate::error::{At, Doing, clipped, quoted};
+use super::{Checkpoint, Format, LeftOut, StoredTensor};
+use crate::error::{At, clipped, quoted};
 use crate::json::{Field, Json};
 use crate::source::Source;
 use crate::{Problem, Result};
 
-/// The usual names of a model's weights, best first.
-const USUAL_NAMES: [&str; 4] = [
-    "model.safetensors.index.json",
-    "model.safetensors",
-    "pytorch_model.bin.index.json",
-    "pytorch_model.bin",
-];
-
-/// What to look for when there is no usual name, best first.
-const ENDINGS: [&str; 6] =
-    [".safetensors.index.json", ".safetensors", ".bin.index.json", ".pt", ".pth", ".bin"];
-
-pub(super) fn open_folder(folder: &Path) -> Result<Checkpoint> {
-    let mut names = Vec::new();
-    for entry in folder.read_dir().doing("list", folder)? {
-        names.extend(entry.doing("list", folder)?.file_name().into_string());
-    }
-    // Hidden files include the `._*` twins that macOS adds to archives.
-    names.retain(|name| !name.starts_with('.'));
-    names.sort();
-    if let Some(usual) = USUAL_NAMES.iter().find(|usual| names.iter().any(|name| name == *usual)) {
-        return open_member(&folder.join(usual));
-    }
-    let ending = ENDINGS.iter().find(|ending| names.iter().any(|name| name.ends_with(*ending)));
-    names.retain(|name| ending.is_some_and(|ending| name.ends_with(ending)));
-    let refuse = |expected, found| Err(Problem::WrongKind { expected, found }.at(folder));
-    let listed = clipped(&names.join(", "));
-    match (names.as_slice(), names.iter().find_map(|name| shard_count(name))) {
-        ([], _) => refuse("a folder with safetensors or PyTorch weights", "none in it".into()),
-        (_, Some(count)) if count != names.len() => {
-            refuse("every shard that the file names count", listed)
-        }
-        ([only], _) => open_member(&folder.join(only)),
-        (_, None) if ending != Some(&".safetensors") => {
-            refuse("one checkpoint in the folder", format!("{listed}; name one of them"))
-        }
-        _ => {
-            let shards = names.iter().map(|name| (folder.join(name), None));
-            join(folder, Vec::new(), shards)
-        }
-    }
+/// The parts of a name such as `model-00001-of-00003.safetensors`.
+pub(super) struct ShardName<'a> {
+    pub(super) stem: &'a str,
+    pub(super) number: usize,
+    pub(super) count: usize,
 }
 
-/// A file of a folder. It is never a folder itself, so links cannot lead in a circle.
-fn open_member(path: &Path) -> Result<Checkpoint> {
-    Source::open(path).and_then(|_| Checkpoint::open(path))
-}
-
-/// The 3 of `model-00001-of-00003.safetensors`.
-fn shard_count(name: &str) -> Option<usize> {
-    name.rsplit_once("-of-")?.1.split('.').next()?.parse().ok()
+impl<'a> ShardName<'a> {
+    pub(super) fn parse(name: &'a str) -> Option<Self> {
+        let (start, end) = name.rsplit_once("-of-")?;
+        let stem = start.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        let number = start[stem.len()..].parse().ok()?;
+        let count = end.split('.').next()?.parse().ok()?;
+        (number <= count).then_some(Self { stem, number, count })
+    }
 }
 
 pub(super) fn open_index(index: &Path) -> Result<Checkpoint> {
@@ -90,23 +54,30 @@ fn weight_map(document: &Json) -> Result<BTreeMap<&str, Vec<&str>>, Problem> {
 }
 
 /// Takes the named tensors, or else all of them, from each shard.
-fn join<'a>(
+pub(super) fn join<'a>(
     path: &Path,
     mut files: Vec<PathBuf>,
     shards: impl Iterator<Item = (PathBuf, Option<Vec<&'a str>>)>,
 ) -> Result<Checkpoint> {
     let mut tensors: Vec<StoredTensor> = Vec::new();
+    let mut left_out = Vec::new();
     let mut shared: Option<BTreeMap<String, String>> = None;
     for (file, names) in shards {
-        let shard = Checkpoint::of_file(&Source::open(&file)?)?;
+        let mut shard = Checkpoint::of_file(&Source::open(&file)?)?;
+        left_out.append(&mut shard.left_out);
         let metadata = shared.get_or_insert_with(|| shard.metadata.clone());
         metadata.retain(|key, value| shard.metadata.get(key) == Some(value));
         match names {
             None => tensors.extend(shard.tensors),
             Some(names) => {
-                for name in names {
+                for name in &names {
                     tensors.push(shard.tensor(name)?.clone());
                 }
+                let names: HashSet<&str> = names.into_iter().collect();
+                let others =
+                    shard.tensors.into_iter().filter(|other| !names.contains(other.name()));
+                let reason = "the index does not list it for that shard";
+                left_out.extend(others.map(|other| LeftOut::stored(other, reason)));
             }
         }
         files.push(file);
@@ -119,5 +90,12 @@ fn join<'a>(
         other => other.at(path),
     })?;
     let metadata = shared.unwrap_or_default();
-    Ok(Checkpoint { path: path.to_owned(), format: Format::Sharded, files, metadata, tensors })
+    Ok(Checkpoint {
+        path: path.to_owned(),
+        format: Format::Sharded,
+        files,
+        metadata,
+        tensors,
+        left_out,
+    })
 }

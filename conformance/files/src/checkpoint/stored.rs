@@ -7,11 +7,14 @@ use std::sync::Arc;
 use bitexact_api::{Dtype, Tensor};
 
 use crate::error::tensor;
+use crate::gguf::Blocks;
 use crate::source::Source;
 use crate::work::{Buffer, PIECE, cut};
 use crate::{Error, Problem, Result};
 
 /// A named tensor on disk. It always reads as row-major, however it is stored.
+///
+/// A quantised GGUF tensor reads as the U8 bytes of its blocks, one row of them for each row.
 #[derive(Clone, Debug)]
 pub struct StoredTensor {
     pub(crate) name: String,
@@ -20,8 +23,11 @@ pub struct StoredTensor {
     pub(crate) source: Arc<Source>,
     /// Where the first element is. Whoever makes the tensor checks that all of it is in the file.
     pub(crate) offset: u64,
-    /// The step of each dimension in elements, for a view that is not row-major.
+    /// The step of each dimension, for a view that is not row-major. It counts elements, or for
+    /// F4, the bytes that hold two neighbours along the last dimension.
     pub(crate) strides: Option<Box<[usize]>>,
+    /// The type of a quantised GGUF tensor, whose elements here are the bytes of its blocks.
+    pub(crate) blocks: Option<&'static Blocks>,
 }
 
 impl StoredTensor {
@@ -99,7 +105,7 @@ impl StoredTensor {
     }
 
     /// Fills `bytes` with the elements from `start` on.
-    fn read_into(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
+    pub(crate) fn read_into(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
         match self.strides {
             None => {
                 self.source.read_at(self.offset + (start * self.dtype.bits() / 8) as u64, bytes)
@@ -108,21 +114,30 @@ impl StoredTensor {
         }
     }
 
-    /// As [`Self::read_into`], through the file's mapping, for elements of whole bytes.
+    /// As [`Self::read_into`], through the file's mapping.
     pub(crate) fn read_mapped(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
+        self.source.require_unchanged()?;
         let data = &self.source.mapped()?[self.offset as usize..];
         let width = self.dtype.bits() / 8;
         match (&self.strides, width) {
             (None, _) => bytes.copy_from_slice(&data[start * width..][..bytes.len()]),
+            (Some(strides), 0) => gather::<1>(data, &self.pairs(), strides, start / 2, bytes),
             (Some(strides), 1) => gather::<1>(data, &self.shape, strides, start, bytes),
             (Some(strides), 2) => gather::<2>(data, &self.shape, strides, start, bytes),
             (Some(strides), 4) => gather::<4>(data, &self.shape, strides, start, bytes),
             (Some(strides), _) => gather::<8>(data, &self.shape, strides, start, bytes),
         }
-        Ok(())
+        self.source.require_unchanged()
+    }
+
+    /// The shape of an F4 view in bytes.
+    fn pairs(&self) -> Vec<usize> {
+        let mut shape = self.shape.clone();
+        shape.last_mut().into_iter().for_each(|last| *last /= 2);
+        shape
     }
 
     /// The name of its file, as records give it.
@@ -134,6 +149,9 @@ impl StoredTensor {
     pub(crate) fn span(&self) -> Range<u64> {
         let bytes = match &self.strides {
             None => self.byte_len(),
+            Some(strides) if self.dtype == Dtype::F4 => {
+                position(&self.pairs(), strides, self.len() / 2 - 1) + 1
+            }
             Some(strides) => {
                 let last = position(&self.shape, strides, self.len() - 1);
                 (last + 1) * self.dtype.bits() / 8
@@ -144,7 +162,29 @@ impl StoredTensor {
 
     /// The dtype and shape, as messages give them.
     pub(crate) fn layout(&self) -> String {
-        format!("{} {:?}", self.dtype, self.shape)
+        format!("{} {:?}", self.type_name(), self.value_shape())
+    }
+
+    /// The name of its dtype, or of its GGUF type.
+    pub(crate) fn type_name(&self) -> &'static str {
+        self.blocks.map_or(self.dtype.name(), |blocks| blocks.name)
+    }
+
+    /// The shape of the values that it stands for.
+    pub(crate) fn value_shape(&self) -> Vec<usize> {
+        let mut shape = self.shape.clone();
+        if let Some((last, blocks)) = shape.last_mut().zip(self.blocks) {
+            *last = *last / blocks.bytes * blocks.values;
+        }
+        shape
+    }
+
+    /// Refuses GGUF blocks, which mean nothing once their type is lost.
+    pub(crate) fn require_plain(&self, advice: &str) -> Result<()> {
+        match self.blocks {
+            None => Ok(()),
+            Some(_) => Err(self.refuse("a plain dtype", format!("{}; {advice}", self.layout()))),
+        }
     }
 
     pub(crate) fn refuse(

@@ -7,7 +7,7 @@ use bitexact_api::Dtype;
 use super::{Difference, Element};
 use crate::cast::cast;
 use crate::deviation::Sums;
-use crate::number::{bits_at, steps, value, values};
+use crate::number::{bits_at, position, steps, value, values};
 use crate::work::Buffer;
 use crate::{Result, StoredTensor};
 
@@ -101,12 +101,4 @@ impl Pair<'_> {
             }
         }
     }
-}
-
-fn position(shape: &[usize], mut index: usize) -> Vec<usize> {
-    let mut position = shape.to_vec();
-    for slot in position.iter_mut().rev() {
-        (*slot, index) = (index % *slot, index / *slot);
-    }
-    position
 }

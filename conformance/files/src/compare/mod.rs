@@ -3,7 +3,7 @@
 mod elements;
 mod report;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bitexact_api::Dtype;
 use elements::{Pair, Rule, Tally};
@@ -12,9 +12,10 @@ pub use report::{
 };
 
 use crate::cast::is_float;
+use crate::checkpoint::Extras;
 use crate::number::is_integer;
 use crate::work::{Progress, parallel};
-use crate::{Checkpoint, Result, StoredTensor};
+use crate::{Checkpoint, Problem, Result, StoredTensor};
 
 /// Compares every tensor bit for bit, whatever the order and the format of the files.
 pub fn diff(left: &Checkpoint, right: &Checkpoint, progress: &dyn Progress) -> Result<Comparison> {
@@ -32,6 +33,10 @@ pub fn verify_cast(
 ) -> Result<Comparison> {
     let is_plain = |dtype| is_float(dtype) || is_integer(dtype) || dtype == Dtype::Bool;
     compare(source, cast, progress, |source, cast| match (source.dtype, cast.dtype) {
+        _ if source.blocks != cast.blocks => {
+            let found = format!("{} to {}", source.type_name(), cast.type_name());
+            Err(cast.refuse("a cast", format!("{found}, which is for verify-quant to judge")))
+        }
         (from, to) if from == to => Ok(Rule::SameBits),
         (from, to) if is_float(from) && is_float(to) => Ok(Rule::Cast),
         (from, to) if is_plain(from) && is_plain(to) => Ok(Rule::SameValue),
@@ -48,15 +53,26 @@ fn compare(
     progress: &dyn Progress,
     rule: impl Fn(&StoredTensor, &StoredTensor) -> Result<Rule>,
 ) -> Result<Comparison> {
-    let names: BTreeSet<&str> =
-        left.tensors().iter().chain(right.tensors()).map(StoredTensor::name).collect();
+    let Extras { tensors: [more_left, more_right], left_out } = Extras::of(left, right);
+    let mut by_name = BTreeMap::<&str, [Option<&StoredTensor>; 2]>::new();
+    for (side, (own, more)) in [(left, &more_left), (right, &more_right)].into_iter().enumerate() {
+        for tensor in own.tensors().iter().chain(more) {
+            if by_name.entry(tensor.name()).or_default()[side].replace(tensor).is_some() {
+                return Err(Problem::Duplicate { name: tensor.name.clone() }.at(own.path()));
+            }
+        }
+    }
     let (mut tensors, mut pairs) = (Vec::new(), Vec::new());
-    for name in names {
-        let (left, right) = (left.get(name), right.get(name));
+    for (name, [left, right]) in by_name {
         let verdict = match (left, right) {
             (None, _) => Verdict::OnlyRight,
             (_, None) => Verdict::OnlyLeft,
-            (Some(left), Some(right)) if left.shape != right.shape => Verdict::ShapeDiffers,
+            (Some(left), Some(right)) if left.value_shape() != right.value_shape() => {
+                Verdict::ShapeDiffers
+            }
+            (Some(left), Some(right)) if left.blocks != right.blocks => {
+                rule(left, right).map(|_| Verdict::TypeDiffers)?
+            }
             (Some(left), Some(right)) => {
                 let rule = rule(left, right)?;
                 pairs.push((tensors.len(), Pair { left, right, rule }));
@@ -86,9 +102,16 @@ fn compare(
         (report.elements, report.differing) = (pair.left.len(), tally.differing);
         (report.max_ulps, report.first) = (tally.max_ulps, tally.first);
         report.error = tally.sums.map(|sums| sums.deviation());
+        if pair.left.blocks.is_some() && report.verdict == Verdict::ValuesDiffer {
+            // The distance between two bytes of a block says nothing about its values.
+            (report.verdict, report.max_ulps, report.error) = (Verdict::BlocksDiffer, None, None);
+            report.first.iter_mut().for_each(|difference| difference.ulps = None);
+        }
     }
     let passed = tensors.iter().all(|tensor| tensor.verdict == Verdict::Matches);
-    Ok(Comparison { passed, tensors, metadata: metadata_differences(left, right) })
+    let metadata = metadata_differences(left, right);
+    let [left_out_of_left, left_out_of_right] = left_out;
+    Ok(Comparison { passed, tensors, metadata, left_out_of_left, left_out_of_right })
 }
 
 /// Tensors that are expected to be the same are measured only once they turn out not to be.

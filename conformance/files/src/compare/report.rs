@@ -4,7 +4,7 @@ use bitexact_api::Dtype;
 use serde::Serialize;
 
 use crate::number::{self, spelled};
-use crate::{Deviation, StoredTensor};
+use crate::{Deviation, LeftOut, StoredTensor};
 
 /// How two checkpoints compare. The left one is the source of a cast.
 #[derive(Clone, Debug, Serialize)]
@@ -16,6 +16,13 @@ pub struct Comparison {
     pub tensors: Vec<TensorComparison>,
     /// The metadata entries that differ.
     pub metadata: Vec<MetadataDifference>,
+    /// The weights on the left that were not compared. Files that lie beside both checkpoints are
+    /// compared, with their tensors named `FILE:NAME`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out_of_left: Vec<LeftOut>,
+    /// Those on the right.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out_of_right: Vec<LeftOut>,
 }
 
 /// A metadata key whose values differ.
@@ -47,6 +54,10 @@ pub enum Verdict {
     DtypeDiffers,
     /// Some elements differ.
     ValuesDiffer,
+    /// The types differ and at least one is a quantised GGUF type, so nothing was compared.
+    TypeDiffers,
+    /// Some bytes of their GGUF blocks differ. Elements and positions then count bytes.
+    BlocksDiffer,
 }
 
 /// How the tensors of one name compare.
@@ -77,7 +88,7 @@ pub struct TensorComparison {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Layout {
-    /// The dtype's safetensors name.
+    /// The dtype's safetensors name, or a quantised GGUF type in lower case.
     pub dtype: &'static str,
     /// The extent of each dimension.
     pub shape: Vec<usize>,
@@ -85,7 +96,7 @@ pub struct Layout {
 
 impl Layout {
     pub(super) fn of(tensor: &StoredTensor) -> Self {
-        Self { dtype: tensor.dtype.name(), shape: tensor.shape.clone() }
+        Self { dtype: tensor.type_name(), shape: tensor.value_shape() }
     }
 }
 

@@ -8,17 +8,23 @@
 #[cfg(test)]
 mod fault_tests;
 mod flusher;
+mod inputs;
 mod place;
 mod staged;
+mod unfinished;
 
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use inputs::Inputs;
 pub(crate) use staged::{Sealed, Staged};
+pub use unfinished::abandon_outputs;
 
 use crate::error::Doing;
-use crate::{Problem, Result};
+use crate::source::Source;
+use crate::{Problem, Result, hash};
 
 /// What to do about a file that is already at a destination.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +70,8 @@ pub(crate) fn stage(
     overwrite: bool,
 ) -> Result<(Vec<Staged>, Staged)> {
     let inputs: Vec<&Path> = inputs.iter().map(AsRef::as_ref).collect();
+    let watched = Arc::new(Inputs::watch(&inputs));
+    let _changing = unfinished::changing_names();
     let mut taken: Vec<(PathBuf, &Path)> = Vec::new();
     let mut folders = None;
     let mut start = |destination, if_present| {
@@ -76,8 +84,10 @@ pub(crate) fn stage(
             return Err(Problem::SameFile { other: other.to_path_buf() }.at(destination));
         }
         taken.push((resolved, destination));
+        // Until a rival has locked its new file, that looks abandoned.
+        let _turn = place::take_turn([destination]);
         place::remove_abandoned(destination, &inputs);
-        Staged::create(destination, if_present, made.clone())
+        Staged::create(destination, if_present, made.clone(), watched.clone())
     };
     let main = start(main, IfPresent::Refuse)?;
     let companions = companions.iter().map(|path| start(path, IfPresent::KeepIfSame));
@@ -86,6 +96,11 @@ pub(crate) fn stage(
 
 /// Gives each file its name, in order. After a failure, the names that were new are taken back.
 pub(crate) fn publish(files: impl IntoIterator<Item = Sealed>) -> Result<()> {
+    let files: Vec<Sealed> = files.into_iter().collect();
+    files.last().map_or(Ok(()), |main| main.inputs.require_unchanged())?;
+    // Runs take turns, so that none comes to rely on a companion that another then takes back.
+    let _turn = place::take_turn(files.iter().map(|file| file.destination.as_path()));
+    let _changing = unfinished::changing_names();
     let mut new_names = Vec::new();
     let mut folders = Vec::new();
     let outcome = files.into_iter().try_for_each(|file| {
@@ -94,8 +109,8 @@ pub(crate) fn publish(files: impl IntoIterator<Item = Sealed>) -> Result<()> {
         let is_new = destination.symlink_metadata().is_err();
         let named = reach(Step::Publish, &destination).and_then(|()| match if_present {
             IfPresent::Replace => Ok(temporary.persist(&destination).map(drop)?),
-            IfPresent::Refuse => Ok(temporary.persist_noclobber(&destination).map(drop)?),
-            IfPresent::KeepIfSame => Ok(()),
+            IfPresent::KeepIfSame if have_same_bytes(&destination, temporary.path()) => Ok(()),
+            _ => Ok(temporary.persist_noclobber(&destination).map(drop)?),
         });
         match named {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
@@ -112,6 +127,14 @@ pub(crate) fn publish(files: impl IntoIterator<Item = Sealed>) -> Result<()> {
         }
     }
     outcome
+}
+
+fn have_same_bytes(left: &Path, right: &Path) -> bool {
+    let compare = || {
+        let (left, right) = (Source::open(left)?, Source::open(right)?);
+        Ok(left.len() == right.len() && hash::of_file(&left, &())? == hash::of_file(&right, &())?)
+    };
+    matches!(compare(), Result::<bool>::Ok(true))
 }
 
 /// Makes a new name durable, where the system has a way to.

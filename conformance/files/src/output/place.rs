@@ -1,10 +1,13 @@
 //! The folder and the names around an output.
 
-use std::fs::{self, File};
+use std::collections::BTreeSet;
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::IfPresent;
+use super::unfinished::Unfinished;
 use crate::error::Doing;
 use crate::{Problem, Result};
 
@@ -23,6 +26,24 @@ pub(super) fn folder_of(destination: &Path) -> &Path {
 pub(super) fn resolve(destination: &Path) -> Result<PathBuf> {
     let folder = folder_of(destination).canonicalize().doing("find the folder of", destination)?;
     Ok(folder.join(destination.file_name().unwrap_or_default()))
+}
+
+/// Locks the folders of these destinations against other runs, where the file system can.
+pub(super) fn take_turn<'a>(destinations: impl IntoIterator<Item = &'a Path>) -> Vec<File> {
+    // The wait has an end, because the lock may be the user's own, as under `flock FOLDER`.
+    let deadline = Instant::now() + Duration::from_secs(5);
+    let folders = destinations.into_iter().filter_map(|path| folder_of(path).canonicalize().ok());
+    // Every run locks in the same order.
+    let folders: BTreeSet<PathBuf> = folders.collect();
+    let folders: Vec<File> = folders.iter().filter_map(|path| File::open(path).ok()).collect();
+    for folder in &folders {
+        while matches!(folder.try_lock(), Err(TryLockError::WouldBlock))
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+    folders
 }
 
 /// The input that `path` is a name for, through any link.
@@ -52,7 +73,7 @@ pub(super) fn check(destination: &Path, inputs: &[&Path], if_present: IfPresent)
 
 /// Folders that were made for outputs. Those that end up empty are removed again.
 pub(super) struct MadeFolders {
-    deepest_first: Vec<PathBuf>,
+    deepest_first: Vec<Unfinished>,
     /// Held so that folders made earlier, which may contain these, go later.
     _earlier: Option<Arc<Self>>,
 }
@@ -60,7 +81,7 @@ pub(super) struct MadeFolders {
 impl Drop for MadeFolders {
     fn drop(&mut self) {
         for folder in &self.deepest_first {
-            let _ = fs::remove_dir(folder);
+            let _ = fs::remove_dir(folder.path());
         }
     }
 }
@@ -74,7 +95,10 @@ pub(super) fn make_folders(
     for part in folder_of(destination) {
         folder.push(part);
         match fs::create_dir(&folder) {
-            Ok(()) => made.deepest_first.insert(0, folder.clone()),
+            Ok(()) => made.deepest_first.insert(
+                0,
+                Unfinished::new(&std::path::absolute(&folder).unwrap_or(folder.clone())),
+            ),
             Err(_) if folder.is_dir() => {}
             failed => failed.doing("make the folder of", destination)?,
         }

@@ -11,11 +11,12 @@ use tempfile::NamedTempFile;
 
 use super::flusher::Flusher;
 use super::place::{self, MadeFolders};
-use super::{IfPresent, Step, reach};
+use super::unfinished::Unfinished;
+use super::{IfPresent, Inputs, Step, reach};
 use crate::error::Doing;
 use crate::source::Source;
 use crate::work::{join, lock};
-use crate::{Problem, Result, hash};
+use crate::{Problem, Result};
 
 /// Any number of threads fill it, each byte once and in any order. Dropping it removes the file.
 pub(crate) struct Staged {
@@ -26,6 +27,8 @@ pub(crate) struct Staged {
     written: Mutex<BTreeMap<u64, (u64, Crc)>>,
     flusher: Mutex<Flusher>,
     made: Arc<MadeFolders>,
+    inputs: Arc<Inputs>,
+    _listed: Unfinished,
 }
 
 /// A file that has been checked and synced, and only lacks its name.
@@ -35,6 +38,8 @@ pub(crate) struct Sealed {
     pub(super) destination: PathBuf,
     pub(super) if_present: IfPresent,
     pub(super) made: Arc<MadeFolders>,
+    pub(super) inputs: Arc<Inputs>,
+    _listed: Unfinished,
     pub(crate) len: u64,
 }
 
@@ -43,6 +48,7 @@ impl Staged {
         destination: &Path,
         if_present: IfPresent,
         made: Arc<MadeFolders>,
+        inputs: Arc<Inputs>,
     ) -> Result<Self> {
         let prefix = place::temporary_prefix(destination);
         let mut builder = tempfile::Builder::new();
@@ -56,7 +62,8 @@ impl Staged {
         let _ = temporary.as_file().try_lock();
         let destination = destination.to_owned();
         let (written, flusher) = Default::default();
-        Ok(Self { temporary, destination, if_present, written, flusher, made })
+        let _listed = Unfinished::new(temporary.path());
+        Ok(Self { temporary, destination, if_present, written, flusher, made, inputs, _listed })
     }
 
     pub(crate) fn destination(&self) -> &Path {
@@ -124,15 +131,9 @@ impl Staged {
             join(sync, || join(|| self.check_intact(&stored), || check(&stored)));
         let checked = synced.and(intact).and(checked)?;
 
-        let if_present = match self.if_present {
-            IfPresent::KeepIfSame if path.symlink_metadata().is_err() => IfPresent::Refuse,
-            IfPresent::KeepIfSame if !has_same_bytes(path, &stored) => {
-                return Err(Problem::Exists.at(path));
-            }
-            other => other,
-        };
-        let Self { temporary, destination, made, .. } = self;
-        Ok((Sealed { temporary, destination, if_present, made, len: stored.len() }, checked))
+        let Self { temporary, destination, if_present, made, inputs, _listed, .. } = self;
+        let len = stored.len();
+        Ok((Sealed { temporary, destination, if_present, made, inputs, _listed, len }, checked))
     }
 
     fn check_intact(&self, stored: &Source) -> Result<()> {
@@ -155,13 +156,6 @@ impl Staged {
             }
         }
     }
-}
-
-fn has_same_bytes(path: &Path, stored: &Source) -> bool {
-    let digest = |source: &Source| hash::of_file(source, &()).ok();
-    Source::open(path).is_ok_and(|present| {
-        present.len() == stored.len() && digest(&present).is_some_and(|a| Some(a) == digest(stored))
-    })
 }
 
 struct Writer<'a> {

@@ -59,23 +59,28 @@ pub fn create(
     progress.start(2 * (original.len() + target.len()));
 
     let patch_file = companions.remove(0);
-    let (hashes, tensors) = join(
-        || Ok((hash::of_file(&original, progress)?, hash::of_file(&target, progress)?)),
-        || {
-            let changed = changed_tensors(&before, &after, progress)?;
-            write_arrays(&patch_file, &changed)?;
-            Ok(changed.into_iter().map(|(_, entry)| entry).collect::<Vec<_>>())
-        },
-    );
-    let (tensors, (original_sha256, target_sha256)) = (tensors?, hashes?);
+    let changed = changed_tensors(&before, &after, progress)?;
+    let tensors: Vec<PatchedTensor> = changed.iter().map(|(_, entry)| entry.clone()).collect();
+    let unknown_hash = || "0".repeat(64);
     let mut record = Manifest {
-        original_sha256,
-        patch_sha256: String::new(),
-        target_sha256,
+        original_sha256: unknown_hash(),
+        patch_sha256: unknown_hash(),
+        target_sha256: unknown_hash(),
         target_header: target.read_up_to(8, after.data_start as usize - 8)?,
         changed_bitpatterns: tensors.iter().map(|entry| entry.changed_bitpatterns).sum(),
         tensors,
     };
+    // A manifest beyond the reader's limits is refused before the patch is written.
+    if let Err(problem) = Json::from_file_bytes(record.to_text().as_bytes()) {
+        let found = format!("{} changed tensors, with which {problem}", changed.len());
+        let expected = "a patch whose manifest can be read back";
+        return Err(Problem::WrongKind { expected, found }.at(manifest));
+    }
+    let (hashes, written) = join(
+        || Ok((hash::of_file(&original, progress)?, hash::of_file(&target, progress)?)),
+        || write_arrays(&patch_file, &changed),
+    );
+    (record.original_sha256, record.target_sha256) = written.and(hashes)?;
     let (patch_file, patch_sha256) = patch_file.seal(|stored| {
         let mut hasher = Sha256::new();
         replay(&original, (&record, manifest), stored, |bytes| {
@@ -92,9 +97,7 @@ pub fn create(
     })?;
     record.patch_sha256 = patch_sha256;
 
-    // A manifest beyond the reader's limits is refused now, not when someone applies it.
     let text = record.to_text();
-    Json::from_file_bytes(text.as_bytes()).at(manifest)?;
     let patch_bytes = patch_file.len;
     output::publish([patch_file, manifest_file.seal_with(text.as_bytes())?])?;
     let Manifest {

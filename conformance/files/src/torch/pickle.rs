@@ -35,6 +35,10 @@ pub(crate) enum Object {
 pub(crate) struct Pickle {
     objects: Vec<Object>,
     pub(crate) root: Id,
+    /// The attributes that were set on each dict, such as a state dict's `_metadata`.
+    pub(super) attributes: HashMap<Id, Id>,
+    /// The first global that is not allowed.
+    pub(super) foreign: Option<Id>,
     /// The bytes that it took.
     pub(crate) len: usize,
 }
@@ -48,7 +52,7 @@ impl std::ops::Index<Id> for Pickle {
 }
 
 impl Pickle {
-    /// Reads the pickle at the start of `bytes`, refusing any global that is not `allowed`.
+    /// Reads the pickle at the start of `bytes`, and notes a global that is not `allowed`.
     pub(crate) fn parse(bytes: &[u8], allowed: fn(&str) -> bool) -> Result<Self, Problem> {
         let mut machine = Machine {
             bytes,
@@ -58,17 +62,19 @@ impl Pickle {
             stack: Vec::new(),
             marks: Vec::new(),
             memo: HashMap::new(),
+            attributes: HashMap::new(),
+            foreign: None,
         };
-        for _ in 0..limits::PICKLE_STEPS {
-            match machine.take(1)?[0] {
-                b'.' => {
-                    let root = machine.pop()?;
-                    return Ok(Self { objects: machine.objects, root, len: machine.position });
-                }
-                opcode => machine.step(opcode)?,
+        let root = machine.run();
+        let Machine { objects, attributes, foreign, position: len, .. } = machine;
+        match (root, foreign) {
+            (Ok(root), foreign) => {
+                Ok(Self { objects, root, attributes, foreign: foreign.map(|(id, _)| id), len })
             }
+            // An unknown class may be built in ways that plain data never is.
+            (Err(_), Some((_, name))) => Err(Problem::ForeignObject { name }),
+            (Err(problem), None) => Err(problem),
         }
-        Err(Problem::over_limit("the number of pickle instructions", limits::PICKLE_STEPS))
     }
 
     pub(crate) fn ids(&self) -> std::ops::Range<Id> {
@@ -109,9 +115,22 @@ struct Machine<'a> {
     stack: Vec<Id>,
     marks: Vec<usize>,
     memo: HashMap<usize, Id>,
+    attributes: HashMap<Id, Id>,
+    foreign: Option<(Id, String)>,
 }
 
 impl<'a> Machine<'a> {
+    /// Runs up to STOP, and gives the saved object.
+    fn run(&mut self) -> Result<Id, Problem> {
+        for _ in 0..limits::PICKLE_STEPS {
+            match self.take(1)?[0] {
+                b'.' => return self.pop(),
+                opcode => self.step(opcode)?,
+            }
+        }
+        Err(Problem::over_limit("the number of pickle instructions", limits::PICKLE_STEPS))
+    }
+
     fn refuse(&self, expected: &str, found: impl ToString) -> Problem {
         let (place, found) = (format!("byte {}", self.position), found.to_string());
         Problem::Syntax { language: "pickle", place, expected: expected.into(), found }
@@ -216,8 +235,9 @@ impl<'a> Machine<'a> {
             }
             // BUILD
             (b'b', Object::Call { state, .. }) => *state = Some(items[0]),
-            // BUILD gives a state dict its `_metadata`, and ADDITEMS fills a set.
-            (b'b', Object::Dict(_)) | (0x90, Object::Other) => {}
+            (b'b', Object::Dict(_)) => drop(self.attributes.insert(target, items[0])),
+            // ADDITEMS fills a set. A tensor among such items is refused later, for having no name.
+            (0x90, Object::Other) | (b'a' | b'e' | b's' | b'u', Object::Call { .. }) => {}
             _ => return Err(self.refuse("a container to add to", "another object")),
         }
         Ok(())
@@ -253,14 +273,14 @@ impl<'a> Machine<'a> {
             b'c' => {
                 // GLOBAL
                 let name = format!("{}.{}", self.line()?, self.line()?);
-                self.global(name)?
+                self.global(name)
             }
             0x93 => {
                 // STACK_GLOBAL
                 let parts = self.pop_many(2)?;
                 match (&self.objects[parts[0]], &self.objects[parts[1]]) {
                     (Object::Text(module), Object::Text(name)) => {
-                        self.global(format!("{module}.{name}"))?
+                        self.global(format!("{module}.{name}"))
                     }
                     _ => return Err(self.refuse("a module and a name", "other objects")),
                 }
@@ -270,6 +290,11 @@ impl<'a> Machine<'a> {
                 let operands = self.pop_many(2)?;
                 self.call(operands[0], operands[1])?
             }
+            0x92 => {
+                // NEWOBJ_EX
+                let operands = self.pop_many(3)?;
+                self.call(operands[0], operands[1])?
+            }
             _ => {
                 let expected = "an instruction that torch.save writes with protocol 2 or later";
                 return Err(self.refuse(expected, format!("0x{opcode:02X}")));
@@ -277,12 +302,11 @@ impl<'a> Machine<'a> {
         })
     }
 
-    fn global(&self, name: String) -> Result<Object, Problem> {
-        if (self.allowed)(&name) {
-            Ok(Object::Global(name))
-        } else {
-            Err(Problem::ForeignObject { name })
+    fn global(&mut self, name: String) -> Object {
+        if self.foreign.is_none() && !(self.allowed)(&name) {
+            self.foreign = Some((self.objects.len(), name.clone()));
         }
+        Object::Global(name)
     }
 
     fn call(&mut self, function: Id, arguments: Id) -> Result<Object, Problem> {
@@ -291,8 +315,12 @@ impl<'a> Machine<'a> {
         else {
             return Err(self.refuse("a global and a tuple of arguments", "other objects"));
         };
-        if !matches!(name.as_str(), "collections.OrderedDict" | "collections.Counter") {
-            return Ok(Object::Call { function, arguments, state: None });
+        match name.as_str() {
+            "collections.OrderedDict" | "collections.Counter" => {}
+            // Their entries follow, as those of a dict or a list do.
+            "collections.defaultdict" => return Ok(Object::Dict(Vec::new())),
+            "collections.deque" => return Ok(Object::Sequence(Vec::new())),
+            _ => return Ok(Object::Call { function, arguments, state: None }),
         }
         // Python 2 passes the entries as a list of pairs, and a Counter passes a dict. Neither is
         // used again, so it is emptied, and cannot be made to fill any number of dicts.

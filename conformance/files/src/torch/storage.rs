@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::io::Seek;
+use std::path::Path;
 use std::sync::Arc;
 
 use bitexact_api::Dtype;
 
 use super::{Id, Object, Pickle, globals};
 use crate::archive::Archive;
-use crate::error::{At, Doing, quoted};
+use crate::error::{At, Doing, quoted, tensor};
 use crate::source::Source;
 use crate::{Problem, Result, limits};
 
@@ -36,7 +37,7 @@ impl<'a> Reference<'a> {
         let &[_, class, key, _, count, ref view @ ..] = pickle.sequence(tuple)? else {
             return None;
         };
-        let dtype = globals::dtype(pickle.global(class)?)?;
+        let dtype = globals::dtype(pickle.global(class)?).filter(|dtype| dtype.bits() >= 8)?;
         let bytes = dtype.byte_len(&[pickle.count(count)?])? as u64;
         let offset = match view.first().and_then(|&view| pickle.sequence(view)) {
             Some(view) => pickle.count(*view.get(1)?)?,
@@ -48,6 +49,33 @@ impl<'a> Reference<'a> {
     fn all(pickle: &'a Pickle) -> impl Iterator<Item = Self> {
         pickle.ids().filter_map(|id| Self::of(pickle, id))
     }
+}
+
+/// A pickle of nothing but tensors and plain data. Any other is refused by the entry at fault.
+fn plain_pickle(bytes: &[u8], path: &Path) -> Result<Pickle> {
+    let pickle = Pickle::parse(bytes, globals::allowed).at(path)?;
+    if let Some(id) = pickle.foreign {
+        let name = pickle.global(id).unwrap_or_default().to_owned();
+        return Err(Problem::ForeignObject { name }.at(path).within(pickle.entry_of(id)));
+    }
+    for id in pickle.ids() {
+        if let Some(found) = pickle.global(id).and_then(globals::unreadable) {
+            return Err(unreadable(&pickle, id, found).at(path));
+        }
+    }
+    for id in pickle.ids() {
+        let Object::Persistent(tuple) = pickle[id] else { continue };
+        let class = pickle.sequence(tuple).and_then(|items| pickle.global(*items.get(1)?));
+        if let Some(class) = class.filter(|class| globals::dtype(class).is_none()) {
+            return Err(unreadable(&pickle, id, class).at(path));
+        }
+    }
+    Ok(pickle)
+}
+
+fn unreadable(pickle: &Pickle, id: Id, found: &str) -> Problem {
+    let name = pickle.entry_of(id).unwrap_or_else(|| "tensor".to_owned());
+    Problem::invalid(tensor(&name), "dense values of a dtype that safetensors has", found)
 }
 
 fn big_endian(source: &Source) -> crate::Error {
@@ -71,7 +99,7 @@ pub(super) fn read_zip(source: &Arc<Source>) -> Result<(Pickle, Storages)> {
         return Err(big_endian(source));
     }
     let bytes = archive.read(&format!("{root}data.pkl"), limits::HEADER_BYTES)?;
-    let pickle = Pickle::parse(&bytes, globals::allowed).at(path)?;
+    let pickle = plain_pickle(&bytes, path)?;
 
     let mut storages = Storages::new();
     let mut compressed = Vec::new();
@@ -107,7 +135,7 @@ pub(super) fn read_legacy(source: &Arc<Source>) -> Result<(Pickle, Storages)> {
     let bytes = &bytes[..bytes.len().min(limits::HEADER_BYTES)];
     let mut position = 0;
     let mut next = || {
-        let pickle = Pickle::parse(&bytes[position..], globals::allowed).at(path)?;
+        let pickle = plain_pickle(&bytes[position..], path)?;
         position += pickle.len;
         Ok(pickle)
     };

@@ -48,6 +48,23 @@ pub fn checkpoint(source: &[u8]) -> bool {
     same_if_both_accept(found, expected)
 }
 
+/// The oracle reads no GGUF. A file that opens must hold each tensor, and no byte twice.
+pub fn gguf(bytes: &[u8]) -> bool {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let Ok(found) = bitexact_files::inspect(file.path(), true, &()) else { return false };
+    if bytes.starts_with(b"GGUF") {
+        let mut tensors: Vec<_> = found.tensors.iter().collect();
+        tensors.sort_by_key(|tensor| tensor.byte_range);
+        assert!(tensors.windows(2).all(|pair| pair[0].byte_range[1] <= pair[1].byte_range[0]));
+        for tensor in tensors {
+            let [start, end] = tensor.byte_range.map(|offset| offset as usize);
+            assert_eq!(tensor.sha256, Some(sha256(&bytes[start..end])));
+        }
+    }
+    true
+}
+
 /// A pickle, in an archive with storages `0` to `15`.
 pub fn pickle(pickle: &[u8]) -> bool {
     let storages = (0..16).map(|key| (format!("a/data/{key}"), (key..key + 128).collect()));

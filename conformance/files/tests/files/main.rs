@@ -4,8 +4,11 @@
 mod agree;
 mod b93;
 mod comparing;
+mod folders;
+mod gguf;
 mod laws;
 mod lens;
+mod losses;
 mod mutation;
 mod outputs;
 mod patch;

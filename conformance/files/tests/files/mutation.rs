@@ -70,6 +70,11 @@ fn pytorch_legacy() {
 }
 
 #[test]
+fn gguf() {
+    mutate(crate::gguf::example().bytes(), agree::gguf);
+}
+
+#[test]
 fn pickle() {
     mutate(
         zip::read(&sample_bytes("torch/views.pt")).unwrap()["archive/data.pkl"].clone(),

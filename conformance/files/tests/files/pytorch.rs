@@ -3,7 +3,7 @@
 use bitexact_files::{Checkpoint, Problem, Result, Table, diff};
 use bitexact_oracle::file::zip::{self, Framing};
 
-use crate::support::{Folder, refused, replaced, sample, sample_bytes};
+use crate::support::{Folder, data, refused, replaced, sample, sample_bytes};
 
 /// An archive of this pickle body and a storage `0` of four f32.
 fn archive(body: &[u8]) -> Vec<u8> {
@@ -135,4 +135,62 @@ fn no_tensor_is_dropped_or_changed_silently() {
     let big =
         crate::support::rezipped(&sample_bytes("torch/views.pt"), "byteorder", |_| b"big".to_vec());
     refused(Folder::new().open("model.pt", big), "little-endian");
+}
+
+fn unusual(name: &str) -> Result<Checkpoint> {
+    Checkpoint::open(data(&format!("torch/{name}.pt")))
+}
+
+fn floats(file: &Checkpoint) -> Vec<(&str, Vec<f32>)> {
+    let values = |tensor: &bitexact_files::StoredTensor| {
+        tensor.read().unwrap().values::<f32>().unwrap().to_vec()
+    };
+    file.tensors().iter().map(|tensor| (tensor.name(), values(tensor))).collect()
+}
+
+#[test]
+fn tensors_that_are_attributes_are_read() {
+    let expected = [
+        ("scaled", vec![1.0, 2.0]),
+        ("scaled.scale", vec![0.5]),
+        ("state.extra", vec![4.0]),
+        ("state.w", vec![1.0, 2.0]),
+        ("tagged", vec![1.0, 2.0]),
+        ("tagged.parts.zero", vec![3.0]),
+    ];
+    assert_eq!(floats(&unusual("attributes").unwrap()), expected);
+}
+
+#[test]
+fn what_a_training_run_saves_beside_its_tensors_is_skipped() {
+    let file = unusual("training").unwrap();
+    let expected = [("by_default.m", vec![5.0]), ("queue.0", vec![6.0]), ("w", vec![1.0, 2.0])];
+    assert_eq!(floats(&file), expected);
+    let left_out: Vec<_> = file.left_out().iter().map(ToString::to_string).collect();
+    assert_eq!(left_out[0], "tensor \"rng.1\" of \"training.pt\": it is a NumPy array");
+}
+
+#[test]
+fn pairs_of_fp4_are_counted_as_safetensors_counts_them() {
+    let file = unusual("fp4").unwrap();
+    let read = |name| file.tensor(name).unwrap().read().unwrap();
+    assert_eq!((read("rows").dtype().name(), read("rows").shape()), ("F4", &[2, 6][..]));
+    assert_eq!(read("rows").bytes(), [0x10, 0x11, 0x12, 0x13, 0x14, 0x15]);
+    assert_eq!(read("columns").shape(), [2, 4]);
+    assert_eq!(read("columns").bytes(), [0x10, 0x12, 0x13, 0x15]);
+}
+
+#[test]
+fn an_entry_that_cannot_be_read_is_named() {
+    for (name, entry, reason) in [
+        ("meta", "\"model.lazy\"", "a meta tensor"),
+        ("sparse", "\"mask\"", "to_dense()"),
+        ("quantized", "\"q\"", "dequantize()"),
+        ("complex128", "\"z\"", "ComplexDoubleStorage"),
+        ("in-a-set", "\"hidden\"", "kept in some other way"),
+        ("foreign", "\"head.activation\"", "ReLU"),
+    ] {
+        refused(unusual(name), entry);
+        refused(unusual(name), reason);
+    }
 }

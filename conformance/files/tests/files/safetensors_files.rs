@@ -70,7 +70,7 @@ fn other_kinds_of_file_are_named() {
             "a Git LFS pointer",
         ),
         (b"\n<!DOCTYPE html><title>403</title>", "an HTML or XML page"),
-        (b"GGUF\x03\0\0\0\0\0\0\0\0\0\0\0", "a GGUF file"),
+        (b"tjgg\x03\0\0\0\0\0\0\0\0\0\0\0", "a GGML file"),
         (b"", "an empty file"),
         (&[0; 4096], "only zeros"),
         (b"Entry not found", "a file that starts \"Entry not found\""),

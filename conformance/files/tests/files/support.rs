@@ -12,6 +12,11 @@ pub(crate) fn sample(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../golden/samples").join(path)
 }
 
+/// A file that one of the scripts in `tests/data` wrote.
+pub(crate) fn data(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(path)
+}
+
 pub(crate) fn sample_bytes(path: &str) -> Vec<u8> {
     fs::read(sample(path)).unwrap()
 }
@@ -36,6 +41,7 @@ impl Folder {
     }
 
     pub(crate) fn put(&self, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), bytes).unwrap();
         self.path(name)
     }
