@@ -63,7 +63,7 @@ pub(crate) fn widen_f16<S: Isa>(simd: S, x: &[f16; BLOCK]) -> [f32; BLOCK] {
 }
 
 #[inline(always)]
-fn narrow_bf16<S: Isa>(simd: S, x: &[f32; BLOCK]) -> [bf16; BLOCK] {
+pub(crate) fn narrow_bf16<S: Isa>(simd: S, x: &[f32; BLOCK]) -> [bf16; BLOCK] {
     let [a, b, c, d] = each!(load(simd, x), |x| {
         let bits: i32x8<S> = x.bitcast();
         let rounded = bits + 0x7FFF + ((bits >> 16) & 1);

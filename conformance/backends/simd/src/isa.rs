@@ -20,6 +20,9 @@ const READ_AHEAD: usize = 2048;
 
 /// An instruction set that the kernels run on.
 pub(crate) trait Isa: Simd {
+    /// Whether specialised loops are compiled for it, beside the general ones.
+    const IS_TUNED: bool = true;
+
     /// Rounds to the nearest f16. A NaN is quieted and keeps the top of its payload.
     #[inline(always)]
     fn narrow_f16(self, x: f32x8<Self>) -> [u16; 8] {
@@ -67,6 +70,24 @@ pub(crate) trait Isa: Simd {
         i32x8::from_fn(self, |lane| x[lane].into())
     }
 
+    /// The entries of a table at the low four bits of each index.
+    #[inline(always)]
+    fn look_up(self, table: &[f32; 16], indices: i32x8<Self>) -> f32x8<Self> {
+        f32x8::from_fn(self, |lane| table[indices[lane] as usize % 16])
+    }
+
+    /// Exchanges the rows and columns of a tile.
+    #[inline(always)]
+    fn transpose(self, tile: [[u32; 8]; 8]) -> [[u32; 8]; 8] {
+        std::array::from_fn(|r| std::array::from_fn(|c| tile[c][r]))
+    }
+
+    /// The maximum of each of eight runs.
+    #[inline(always)]
+    fn max_of_each(self, runs: &[[i32; 8]; 8]) -> i32x8<Self> {
+        i32x8::from_fn(self, |lane| i32x8::load_array_ref(self, &runs[lane]).reduce_max())
+    }
+
     /// Narrows a block of integers, saturating.
     #[inline(always)]
     fn narrow_i8(self, [a, b, c, d]: [i32x8<Self>; 4]) -> i8x32<Self> {
@@ -87,8 +108,14 @@ pub(crate) trait Isa: Simd {
     /// itself, but stops at the end of each page.
     #[inline(always)]
     fn read_ahead<T>(self, block: &[T]) {
+        self.read_ahead_by(READ_AHEAD, block);
+    }
+
+    /// Asks for what lies this many bytes after `block`.
+    #[inline(always)]
+    fn read_ahead_by<T>(self, bytes: usize, block: &[T]) {
         for offset in (0..size_of_val(block)).step_by(CACHE_LINE) {
-            self.prefetch(block.as_ptr().wrapping_byte_add(READ_AHEAD + offset));
+            self.prefetch(block.as_ptr().wrapping_byte_add(bytes + offset));
         }
     }
 
@@ -106,7 +133,9 @@ pub(crate) trait Isa: Simd {
     fn finish_streaming(self) {}
 }
 
-impl Isa for crate::kernels::Baseline {}
+impl Isa for crate::kernels::Baseline {
+    const IS_TUNED: bool = false;
+}
 
 #[cfg(target_arch = "aarch64")]
 mod neon {
@@ -174,6 +203,87 @@ mod avx2 {
         fn widen_i8(self, x: &[i8; 8]) -> i32x8<Self> {
             // SAFETY: the token proves that the processor has AVX2.
             unsafe { _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(cast(*x))) }.simd_into(self)
+        }
+
+        #[inline(always)]
+        fn look_up(self, table: &[f32; 16], indices: i32x8<Self>) -> f32x8<Self> {
+            let [low, high] = cast(*table);
+            // SAFETY: the token proves that the processor has AVX2.
+            unsafe {
+                _mm256_blendv_ps(
+                    _mm256_permutevar8x32_ps(low, indices.into()),
+                    _mm256_permutevar8x32_ps(high, indices.into()),
+                    _mm256_castsi256_ps((indices << 28).into()),
+                )
+            }
+            .simd_into(self)
+        }
+
+        #[inline(always)]
+        fn transpose(self, tile: [[u32; 8]; 8]) -> [[u32; 8]; 8] {
+            macro_rules! round {
+                ($rows:expr, $low:expr, $high:expr, $(($a:literal, $b:literal)),*) => {{
+                    let rows: [__m256i; 8] = $rows;
+                    [$($low(rows[$a], rows[$b]), $high(rows[$a], rows[$b])),*]
+                }};
+            }
+            // SAFETY: the token proves that the processor has AVX2.
+            let [a, e, b, f, c, g, d, h] = unsafe {
+                let twos = round!(
+                    cast(tile),
+                    _mm256_unpacklo_epi32,
+                    _mm256_unpackhi_epi32,
+                    (0, 1),
+                    (2, 3),
+                    (4, 5),
+                    (6, 7)
+                );
+                let fours = round!(
+                    twos,
+                    _mm256_unpacklo_epi64,
+                    _mm256_unpackhi_epi64,
+                    (0, 2),
+                    (1, 3),
+                    (4, 6),
+                    (5, 7)
+                );
+                round!(
+                    fours,
+                    _mm256_permute2x128_si256::<0x20>,
+                    _mm256_permute2x128_si256::<0x31>,
+                    (0, 4),
+                    (1, 5),
+                    (2, 6),
+                    (3, 7)
+                )
+            };
+            cast([a, b, c, d, e, f, g, h])
+        }
+
+        #[inline(always)]
+        fn max_of_each(self, runs: &[[i32; 8]; 8]) -> i32x8<Self> {
+            // Each round interleaves two vectors in two ways, and keeps the greater.
+            macro_rules! fold {
+                ($a:expr, $b:expr, $one:expr, $other:expr) => {{
+                    let (a, b) = ($a, $b);
+                    _mm256_max_epi32($one(a, b), $other(a, b))
+                }};
+            }
+            let [a, b, c, d, e, f, g, h]: [__m256i; 8] = cast(*runs);
+            // SAFETY: the token proves that the processor has AVX2.
+            unsafe {
+                let ab = fold!(a, b, _mm256_unpacklo_epi32, _mm256_unpackhi_epi32);
+                let cd = fold!(c, d, _mm256_unpacklo_epi32, _mm256_unpackhi_epi32);
+                let ef = fold!(e, f, _mm256_unpacklo_epi32, _mm256_unpackhi_epi32);
+                let gh = fold!(g, h, _mm256_unpacklo_epi32, _mm256_unpackhi_epi32);
+                fold!(
+                    fold!(ab, cd, _mm256_unpacklo_epi64, _mm256_unpackhi_epi64),
+                    fold!(ef, gh, _mm256_unpacklo_epi64, _mm256_unpackhi_epi64),
+                    _mm256_permute2x128_si256::<0x20>,
+                    _mm256_permute2x128_si256::<0x31>
+                )
+            }
+            .simd_into(self)
         }
 
         #[inline(always)]

@@ -9,7 +9,7 @@ use crate::error::Result;
 /// A vector of arbitrary values, for a kernel to overwrite.
 ///
 /// Clearing it first would cost as much as many kernels do, and other libraries do not clear theirs.
-fn uncleared<T: Element>(len: usize) -> Vec<T> {
+pub(crate) fn uncleared<T: Element>(len: usize) -> Vec<T> {
     cfg_select! {
         all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)) => {
             let mut values = Vec::<T>::with_capacity(len);

@@ -9,6 +9,7 @@ mod state;
 use bitexact_api::{Backend, BackendError, Case, Element, Info, Tensors};
 
 use self::memory::Placement;
+pub(crate) use self::memory::uncleared;
 use crate::Kernels;
 
 type Answer = Result<Tensors, BackendError>;

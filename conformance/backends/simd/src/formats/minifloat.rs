@@ -9,7 +9,7 @@ const NAN: i32 = 0x7FC0_0000;
 
 /// Which codes are not numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Specials {
+pub(crate) enum Specials {
     /// The code after the largest is infinity, and the rest are NaN.
     Ieee,
     /// Any code after the largest is NaN.
@@ -19,21 +19,21 @@ pub(super) enum Specials {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Minifloat {
-    pub(super) sign_bit: u32,
-    pub(super) mantissa_bits: u32,
-    pub(super) bias: i32,
-    pub(super) largest_code: i32,
-    pub(super) specials: Specials,
+pub(crate) struct Minifloat {
+    pub(crate) sign_bit: u32,
+    pub(crate) mantissa_bits: u32,
+    pub(crate) bias: i32,
+    pub(crate) largest_code: i32,
+    pub(crate) specials: Specials,
 }
 
 impl Minifloat {
-    pub(super) const E2M1: Self =
+    pub(crate) const E2M1: Self =
         Self { sign_bit: 3, ..Self::byte(1, 1, 0x07, Specials::NoInfinity) };
-    pub(super) const E4M3FN: Self = Self::byte(3, 7, 0x7E, Specials::NoInfinity);
-    pub(super) const E5M2: Self = Self::byte(2, 15, 0x7B, Specials::Ieee);
-    pub(super) const E4M3FNUZ: Self = Self::byte(3, 8, 0x7F, Specials::NoNegativeZero);
-    pub(super) const E5M2FNUZ: Self = Self::byte(2, 16, 0x7F, Specials::NoNegativeZero);
+    pub(crate) const E4M3FN: Self = Self::byte(3, 7, 0x7E, Specials::NoInfinity);
+    pub(crate) const E5M2: Self = Self::byte(2, 15, 0x7B, Specials::Ieee);
+    pub(crate) const E4M3FNUZ: Self = Self::byte(3, 8, 0x7F, Specials::NoNegativeZero);
+    pub(crate) const E5M2FNUZ: Self = Self::byte(2, 16, 0x7F, Specials::NoNegativeZero);
 
     const fn byte(mantissa_bits: u32, bias: i32, largest_code: i32, specials: Specials) -> Self {
         Self { sign_bit: 7, mantissa_bits, bias, largest_code, specials }
@@ -47,14 +47,14 @@ impl Minifloat {
 
     /// The f32 bits of a normal code, as if none were special.
     #[inline(always)]
-    pub(super) fn bits_of(self, code: i32) -> i32 {
+    pub(crate) fn bits_of(self, code: i32) -> i32 {
         (code << self.dropped_bits()) + ((127 - self.bias) << 23)
     }
 
     /// The unsigned code nearest to the f32 with the bits `magnitude`, ties to even. The caller
     /// first caps it at a value that has a code.
     #[inline(always)]
-    pub(super) fn round<S: Isa>(self, magnitude: i32x8<S>) -> i32x8<S> {
+    pub(crate) fn round<S: Isa>(self, magnitude: i32x8<S>) -> i32x8<S> {
         let least_normal = self.bits_of(1 << self.mantissa_bits);
         let binade = (magnitude & INFINITY).max(least_normal);
         // The last bit of the anchor is worth one step of this binade, so adding it rounds.
@@ -65,13 +65,13 @@ impl Minifloat {
 
     /// The sign of `x`, in this format's sign bit.
     #[inline(always)]
-    pub(super) fn sign<S: Isa>(self, x: f32x8<S>) -> i32x8<S> {
+    pub(crate) fn sign<S: Isa>(self, x: f32x8<S>) -> i32x8<S> {
         (x.bitcast::<i32x8<S>>() >> 31) & (1 << self.sign_bit)
     }
 
     /// The exact values of eight codes.
     #[inline(always)]
-    pub(super) fn decode<S: Isa>(self, simd: S, codes: &[u8; 8]) -> f32x8<S> {
+    pub(crate) fn decode<S: Isa>(self, simd: S, codes: &[u8; 8]) -> f32x8<S> {
         let codes = simd.widen_i8(bytemuck::cast_ref(codes));
         let unsigned = codes & ((1 << self.sign_bit) - 1);
         let least = f32::from_bits(((128 - self.bias) as u32 - self.mantissa_bits) << 23);

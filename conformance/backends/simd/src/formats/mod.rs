@@ -2,7 +2,7 @@
 
 mod fp8;
 mod gguf;
-mod minifloat;
+pub(crate) mod minifloat;
 mod mx;
 
 pub use fp8::{Fp8Format, Fp8Overflow};
