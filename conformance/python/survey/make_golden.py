@@ -33,7 +33,7 @@ EVERY_BYTE = np.arange(256, dtype=np.uint8)
 
 class Vector(NamedTuple):
     op: str
-    attrs: dict[str, str]
+    attrs: dict[str, Any]
     source: str
     inputs: dict[str, Any]
     outputs: dict[str, Any]
@@ -175,7 +175,7 @@ def mx_vectors() -> Iterator[Vector]:
     yield quantized({"element": "e2m1", "ties": "zero"}, source, values, gguf.to_mx(values))
 
 
-def save(vector: Vector, folder: Path) -> None:
+def save(vector: Vector, folder: Path, stem: str = "") -> None:
     arrays = {f"in.{name}": array for name, array in vector.inputs.items()}
     arrays |= {f"out.{name}": array for name, array in vector.outputs.items()}
     widest_first = sorted(arrays.items(), key=lambda entry: -entry[1].itemsize)
@@ -183,7 +183,7 @@ def save(vector: Vector, folder: Path) -> None:
     attrs = json.dumps(vector.attrs)
     metadata = {"case": "1", "op": vector.op, "attrs": attrs, "source": vector.source}
     maker = vector.source.split()[0]
-    stem = "-".join([*vector.attrs.values(), maker]) + vector.suffix
+    stem = stem or "-".join([*vector.attrs.values(), maker]) + vector.suffix
     path = folder / vector.op / f"{stem}.safetensors"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(b"".join(encode(Frame(metadata, tensors))))
@@ -192,6 +192,10 @@ def save(vector: Vector, folder: Path) -> None:
 def save_all(vectors: list[Vector], root: Path) -> None:
     for vector in vectors:
         save(vector, root)
+    write_manifest(root)
+
+
+def write_manifest(root: Path) -> None:
     with (root / "SHA256SUMS").open("w") as sums:
         for path in sorted(root.glob("*/*.safetensors")):
             digest = hashlib.sha256(path.read_bytes()).hexdigest()
