@@ -253,6 +253,7 @@ impl Format {
             |float: super::Minifloat| float.specials == super::Specials::NanAtNegativeZero;
         let optional = [
             ("fnuz", matches!(self.element, Element::Float(float) if one_zero(float))),
+            ("e8m0", self.scale == ScaleType::E8M0),
             ("pow2", self.power_of_two),
             ("inverse", self.inverse),
             ("outer", self.outer == Outer::Multiplies),
