@@ -1,6 +1,7 @@
 """Small inputs on which quantisers differ: ties in the input's dtype, and unusual blocks."""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import ml_dtypes
 import numpy as np
@@ -126,11 +127,22 @@ def step_of(
         # Under every floor on the peak, and under only the highest.
         peak = 2.0**-17 if kind == "small" else 2.0**-22 if has_f16 else 2.0**-45
         return float(peak * rng.uniform(1, 1.3) / top)
+    if kind == "above" and format.has_power_of_two_scales:
+        return 2.0**-17
     if kind in ("exact", "power", "above") or (
         format.has_power_of_two_scales and rng.random() < 0.5
     ):
         return float(2.0 ** -rng.integers(5, 12))
     return inexact_step(top, dtype, rng)
+
+
+def orders_told_apart(steps: Array) -> int:
+    """The fewest blocks on which two ways of writing `g*a/6` give different E4M3 scales."""
+    a, sixth = (steps * 6).astype("f"), np.float32(1 / 6)
+    g = np.float32(448 * 6) / a.max()
+    orders = g * (a / 6), g * (a * sixth), a * (g * sixth)
+    scales = [order.astype(ml_dtypes.float8_e4m3fn) for order in orders]
+    return min(int((first != second).sum()) for first, second in combinations(scales, 2))
 
 
 def nvfp4_steps(count: int, rng: np.random.Generator) -> Array:
@@ -142,7 +154,7 @@ def nvfp4_steps(count: int, rng: np.random.Generator) -> Array:
     steps[0] = 448
     steps[3::16] = 2.0**-12
     steps[8::16] = 2.0**-8
-    return np.asarray(steps * rng.uniform(0.01, 0.02))
+    return max((steps * unit for unit in rng.uniform(0.01, 0.02, 32)), key=orders_told_apart)
 
 
 def matrix(
