@@ -64,6 +64,20 @@ impl Format {
         Self { exponent_bits, fraction_bits, bias, specials }
     }
 
+    /// A format whose codes are all finite, with the usual bias, such as OCP FP6.
+    ///
+    /// # Panics
+    /// Unless the exponent has 1 to 7 bits and the fraction at most 22.
+    pub const fn finite(exponent_bits: u32, fraction_bits: u32) -> Self {
+        assert!(matches!(exponent_bits, 1..=7) && fraction_bits <= 22, "expected a narrow format");
+        Self::new(exponent_bits, fraction_bits, (1 << (exponent_bits - 1)) - 1, Specials::None)
+    }
+
+    /// The exponent of the smallest normal value.
+    pub const fn least_exponent(self) -> i32 {
+        1 - self.bias
+    }
+
     /// The width of the fraction field.
     pub const fn fraction_bits(self) -> u32 {
         self.fraction_bits

@@ -25,6 +25,7 @@ pub mod gguf;
 pub mod lens;
 pub mod mx;
 pub mod patch;
+pub mod quant;
 mod refusal;
 pub mod state;
 pub mod table;

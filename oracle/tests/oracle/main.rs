@@ -9,6 +9,7 @@ mod formats;
 mod gguf;
 mod json;
 mod pickles;
+mod quant;
 mod refusals;
 mod vectors;
 
