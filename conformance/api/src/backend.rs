@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Case, Tensors};
+use crate::{Case, Offer, Tensors};
 
 /// An implementation of some ops.
 pub trait Backend {
@@ -48,6 +48,8 @@ pub struct Info {
     pub validates: bool,
     /// Whether the device is emulated. Such results are labelled, and never timed.
     pub emulated: bool,
+    /// What it takes for each op. Several offers may share an op, and an op needs none.
+    pub offers: Vec<Offer>,
 }
 
 impl Info {
@@ -61,6 +63,7 @@ impl Info {
             device: None,
             validates: false,
             emulated: false,
+            offers: Vec::new(),
         }
     }
 
@@ -74,6 +77,13 @@ impl Info {
     #[must_use]
     pub fn with_device(self, device: impl Into<String>) -> Self {
         Self { device: Some(device.into()), ..self }
+    }
+
+    /// Adds offers.
+    #[must_use]
+    pub fn with_offers(mut self, offers: impl IntoIterator<Item = Offer>) -> Self {
+        self.offers.extend(offers);
+        self
     }
 
     /// Says that invalid input is refused.

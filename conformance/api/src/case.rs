@@ -2,6 +2,8 @@
 
 use std::ops::Deref;
 
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 use serde_json::Value;
 
 use crate::{Attrs, BackendError, Element, Tensor, Tensors};
@@ -80,6 +82,20 @@ impl Case {
     pub fn with_input(mut self, name: &str, tensor: Tensor) -> Self {
         self.inputs.insert(name, tensor);
         self
+    }
+
+    /// The same case with an F16 or BF16 input widened to F32, which is exact. The `fp8`, `gguf`,
+    /// `mx`, `state` and `b93` quantisers give the same outputs for both.
+    #[must_use]
+    pub fn with_widened(self, name: &str) -> Self {
+        let Some(narrow) = self.inputs.get(name) else { return self };
+        let values = match (narrow.values::<f16>(), narrow.values::<bf16>()) {
+            (Some(values), _) => values.to_f32_vec(),
+            (_, Some(values)) => values.to_f32_vec(),
+            _ => return self,
+        };
+        let wide = Tensor::new(narrow.shape(), values);
+        self.with_input(name, wide)
     }
 
     /// An input of any shape. A missing input or another dtype is refused.

@@ -5,7 +5,9 @@
 use std::io::{self, BufWriter, Read, Write};
 use std::time::Duration;
 
-use crate::{Backend, BackendError, Container, FormatError, Info, Tensors};
+use serde_json::Value;
+
+use crate::{Backend, BackendError, Container, FormatError, Info, Offer, Tensors};
 
 /// Answers requests on standard input and output until the input is closed.
 pub fn serve(backend: &mut dyn Backend) -> io::Result<()> {
@@ -61,7 +63,10 @@ pub fn read_frame(input: &mut dyn Read, limit: u64) -> io::Result<Option<Contain
 }
 
 fn greeting(info: &Info) -> Container {
+    let offers: Value = info.offers.iter().map(|offer| offer.as_json().clone()).collect();
+    let offers = (!info.offers.is_empty()).then(|| offers.to_string());
     let optional = [
+        ("offers", offers.as_deref()),
         ("version", info.version.as_deref()),
         ("device", info.device.as_deref()),
         ("validates", info.validates.then_some("true")),
@@ -84,13 +89,22 @@ pub fn parse_greeting(frame: &Container) -> Result<Info, FormatError> {
     }
     let name = frame.text("name").ok_or_else(|| refuse("name", "the backend's name"))?;
     let ops = frame.text("ops").and_then(|text| serde_json::from_str::<Vec<String>>(text).ok());
+    let offers = serde_json::from_str::<Vec<Value>>(frame.text("offers").unwrap_or("[]"))
+        .map_err(|_| refuse("offers", "a JSON list of offers"))?;
+    // Languages differ in how they print a boolean, and a misread `emulated` would hide a label.
+    let flag = |key| match frame.text(key).map(str::to_lowercase).as_deref() {
+        Some("true" | "1") => Ok(true),
+        Some("false" | "0" | "") | None => Ok(false),
+        Some(_) => Err(refuse(key, "\"true\" or \"false\"")),
+    };
     Ok(Info {
         name: name.to_owned(),
         ops: ops.ok_or_else(|| refuse("ops", "a JSON list of op names"))?,
         version: frame.text("version").map(str::to_owned),
         device: frame.text("device").map(str::to_owned),
-        validates: frame.text("validates") == Some("true"),
-        emulated: frame.text("emulated") == Some("true"),
+        validates: flag("validates")?,
+        emulated: flag("emulated")?,
+        offers: offers.into_iter().map(Offer::from_json).collect(),
     })
 }
 

@@ -4,10 +4,42 @@
 
 use half::f16;
 
-use crate::{BackendError, Case, Dtype, Input, Tensor, Tensors};
+use crate::{BackendError, Case, Dtype, Info, Input, Offer, Tensor, Tensors};
 
 /// The coordinates in one row of Mamba-2 state.
 pub const STATE_WIDTH: usize = 128;
+
+/// The ops whose outputs for BF16 or F16 values are those for the same values in F32, each with the
+/// input that holds them.
+const WIDENING: [(&str, &str); 6] = [
+    ("fp8.encode", "x"),
+    ("gguf.quantize", "values"),
+    ("mx.quantize", "values"),
+    ("b93.quantize", "values"),
+    ("state.codes", "values"),
+    ("state.quantize", "state"),
+];
+
+/// Adds BF16 and F16 to what a backend takes for those of its ops that [`widened`] serves, unless
+/// it has made an offer of its own for them.
+pub fn taking_halves(mut info: Info) -> Info {
+    for (op, _) in WIDENING.iter().filter(|(op, _)| info.ops.iter().any(|name| name == op)) {
+        if info.offers.iter().all(|offer| offer.as_json()["op"] != *op) {
+            info.offers
+                .extend([Offer::new(op), Offer::new(op).with_dtypes([Dtype::BF16, Dtype::F16])]);
+        }
+    }
+    info
+}
+
+/// The case with its values in F32, if it is for one of the quantisers `fp8`, `gguf`, `mx`, `b93` or
+/// `state`. Widening is exact, so an F32 kernel then gives the right outputs.
+pub fn widened(case: &Case) -> Case {
+    match WIDENING.iter().find(|(op, _)| *op == case.op) {
+        Some((_, input)) => case.clone().with_widened(input),
+        None => case.clone(),
+    }
+}
 
 /// The `limit` attribute of `state.codes`: 127 or 7.
 pub fn code_limit(case: &Case) -> Result<i8, BackendError> {

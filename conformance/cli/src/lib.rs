@@ -12,6 +12,7 @@ mod suite;
 
 use std::process::ExitCode;
 
+use bitexact_suite::Level;
 use bitexact_suite::tool::Candidate;
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -65,6 +66,8 @@ enum Command {
     #[command(hide = true)]
     Serve {
         name: String,
+        #[arg(long, default_value = "quick", value_parser = run::level_parser())]
+        level: Level,
     },
 }
 
@@ -72,7 +75,14 @@ enum Command {
 #[doc(hidden)]
 pub fn main(torch: Option<[Candidate; 2]>) -> ExitCode {
     let Cli { json, command } = Cli::parse();
-    let (output, backends) = (Output { json }, Backends { torch });
+    let level = match &command {
+        Command::Run(command) => command.level,
+        Command::Serve { level, .. } => *level,
+        // A saved case may come from any level.
+        Command::Replay(_) => Level::Full,
+        _ => Level::Quick,
+    };
+    let (output, backends) = (Output { json }, Backends { torch, level });
     let exit_code = match command {
         Command::List => suite::list(&backends, output),
         Command::Run(command) => command.run(&backends, output),
@@ -88,7 +98,7 @@ pub fn main(torch: Option<[Candidate; 2]>) -> ExitCode {
             clap_complete::generate(shell, &mut Cli::command(), "bitexact", &mut script);
             output::print(&String::from_utf8_lossy(&script)).map(|()| 0)
         }
-        Command::Serve { name } => backends.serve(&name),
+        Command::Serve { name, .. } => backends.serve(&name),
     };
     let exit_code = exit_code.unwrap_or_else(|error| {
         output::note(&format!("error: {error:#}"));

@@ -6,7 +6,7 @@ use anyhow::Result;
 use bitexact_suite::tool::{Report, ReportDiff};
 use clap::Subcommand;
 
-use crate::output::Output;
+use crate::output::{Output, note};
 use crate::run::conclude;
 
 /// Merge or compare reports
@@ -26,6 +26,9 @@ pub(crate) enum Command {
         /// Replace a report that is already there
         #[arg(long)]
         overwrite: bool,
+        /// Exit 2 unless the merged run is complete
+        #[arg(long)]
+        strict: bool,
     },
     /// List what newly fails, newly passes and got slower; exits 1 if anything newly fails
     Diff {
@@ -39,13 +42,16 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, output: Output) -> Result<u8> {
         match self {
-            Self::Merge { reports, output: folder, overwrite } => {
-                conclude(&Report::merge(&reports, &folder, overwrite)?, output)
+            Self::Merge { reports, output: folder, overwrite, strict } => {
+                conclude(&Report::merge(&reports, &folder, overwrite, strict)?, output)
             }
             Self::Diff { old, new } => {
                 let diff = ReportDiff::new(&Report::read(&old)?, &Report::read(&new)?);
                 output.show(&diff, ReportDiff::to_terminal)?;
-                Ok(u8::from(!diff.holds()))
+                diff.problems()
+                    .iter()
+                    .for_each(|problem| note(&format!("error: {}: {problem}", new.display())));
+                Ok(diff.exit_code())
             }
         }
     }

@@ -26,7 +26,7 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 
 const LEVELS: [Level; 3] = [Level::Quick, Level::Full, Level::Exhaustive];
 
-fn level_parser() -> impl TypedValueParser<Value = Level> {
+pub(crate) fn level_parser() -> impl TypedValueParser<Value = Level> {
     PossibleValuesParser::new(LEVELS.map(Level::name))
         .map(|name| LEVELS.into_iter().find(|level| level.name() == name).unwrap_or_default())
 }
@@ -38,6 +38,7 @@ Examples:
   bitexact run --backend simd --op 'state.*'
   bitexact run --exec 'python my_kernel.py' --report report
   bitexact run --exec ./my_kernel --expect known.toml --shard 1/4 --report shard-1
+  bitexact run --exec ./my_kernel --strict --cases bitexact-failures
   bitexact run --backend half --level exhaustive
   bitexact run --tensors model.safetensors")]
 pub(crate) struct Run {
@@ -46,9 +47,18 @@ pub(crate) struct Run {
     /// The ops to check [default: all that a backend offers]
     #[arg(long, value_name = "GLOB")]
     op: Vec<String>,
+    /// The classes of inputs to run [default: all]
+    #[arg(long, value_name = "GLOB")]
+    class: Vec<String>,
+    /// Also run the case files under this folder, as the class `cases`
+    #[arg(long, value_name = "DIR")]
+    cases: Vec<PathBuf>,
+    /// Exit 2 unless the run is complete
+    #[arg(long)]
+    strict: bool,
     /// How much to test
     #[arg(long, default_value = "quick", value_parser = level_parser())]
-    level: Level,
+    pub(crate) level: Level,
     /// The seed of the generators
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -101,6 +111,9 @@ impl Run {
         let checkpoint = self.tensors.map(bitexact_files::Checkpoint::open).transpose()?;
         let mut options = Options {
             ops: self.op,
+            classes: self.class,
+            case_folders: self.cases,
+            strict: self.strict,
             level: self.level,
             seed: self.seed,
             shard: self.shard,

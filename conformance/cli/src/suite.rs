@@ -63,7 +63,7 @@ pub(crate) fn list(backends: &Backends, output: Output) -> Result<u8> {
     let (ops, listed): (_, Vec<Listed>) =
         (tool::op_names(), backends.built_in(true)?.iter().map(describe).collect());
     output.show(
-        &json!({"schema_version": SCHEMA_VERSION, "ops": ops, "backends": listed}),
+        &json!({"schema_version": SCHEMA_VERSION, "ops": ops, "signatures": tool::signatures(), "backends": listed}),
         |_| {
             let ops: String = ops.iter().map(|op| format!("  {op}\n")).collect();
             format!(
@@ -90,7 +90,8 @@ impl Identify {
     pub(crate) fn run(self, backends: &Backends, output: Output) -> Result<u8> {
         let found = tool::identify(&backends.single(&self.choice)?, &self.op)?;
         output.show(&found, Identification::to_terminal)?;
-        Ok(u8::from(!found.passed()))
+        found.problems().iter().for_each(|problem| note(&format!("error: {problem}")));
+        Ok(found.exit_code())
     }
 }
 

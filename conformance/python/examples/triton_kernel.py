@@ -13,6 +13,8 @@ import bitexact
 
 DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
 BLOCK = 1024
+# The interpreter runs one block at a time in Python, so it is spared the largest shapes.
+LIMITS = {"max": {"elements": 2**18}} if DEVICE == "cpu" else None
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -26,7 +28,7 @@ def round_to_bf16(source: tl.tensor, target: tl.tensor, count: int, BLOCK: tl.co
     tl.store(target + index, tl.where(x != x, 0x7FC0, rounded).to(tl.int16), mask=inside)
 
 
-@bitexact.kernel("cast.f32_to_bf16", device=DEVICE)
+@bitexact.kernel("cast.f32_to_bf16", device=DEVICE, limits=LIMITS)
 def to_bf16(x: torch.Tensor, empty: bitexact.Empty) -> torch.Tensor:
     y = empty(x.shape, torch.bfloat16)
     grid = (triton.cdiv(x.numel(), BLOCK),)

@@ -1,11 +1,16 @@
 //! Comparing a backend's outputs with the expected ones.
 
-use bitexact_api::{Case, Tensors};
+use bitexact_api::{Case, Dtype, Tensor, Tensors};
+use serde::{Deserialize, Serialize};
 
 use crate::op::Op;
+use crate::op::floats::{Encoding, widened};
 
-/// The most differing places that are remembered. The rest are only counted.
-const PLACES_KEPT: usize = 1024;
+/// The most places that are remembered for each flaw. The rest are only counted.
+const PLACES_KEPT: usize = 16;
+
+/// The elements that are compared as one run of bytes before any is looked at alone.
+const CHUNK: usize = 256;
 
 /// One element whose bits are not the expected ones.
 #[derive(Clone, Copy, Debug)]
@@ -16,21 +21,75 @@ pub(crate) struct Difference<'a> {
     pub(crate) got: u64,
 }
 
+/// The way in which an element is wrong, from the mildest to the gravest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Flaw {
+    SignOfZero,
+    /// It is the next value of its type.
+    OneStep,
+    /// It or the right value is an infinity or a NaN.
+    NotFinite,
+    Gross,
+}
+
+impl Flaw {
+    fn of(encoding: Option<Encoding>, dtype: Dtype, difference: &Difference<'_>) -> Self {
+        let Difference { expected, got, .. } = *difference;
+        let Some(encoding) = encoding else {
+            let all_ones = u64::MAX >> (64 - dtype.bits());
+            let is_signed = matches!(dtype, Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64);
+            let bias = if is_signed { all_ones / 2 + 1 } else { 0 };
+            let is_next = (expected ^ bias).abs_diff(got ^ bias) == 1;
+            return if is_next { Self::OneStep } else { Self::Gross };
+        };
+        let (right, own) = (encoding.decode(expected).value, encoding.decode(got).value);
+        if !right.is_finite() || !own.is_finite() {
+            Self::NotFinite
+        } else if right == 0.0 && own == 0.0 {
+            Self::SignOfZero
+        } else if encoding.rank(expected).abs_diff(encoding.rank(got)) == 1 {
+            Self::OneStep
+        } else {
+            Self::Gross
+        }
+    }
+
+    pub(crate) fn in_words(self) -> &'static str {
+        match self {
+            Self::SignOfZero => "the sign of a zero",
+            Self::OneStep => "off by one step",
+            Self::NotFinite => "an infinity or a NaN",
+            Self::Gross => "off by more than one step",
+        }
+    }
+}
+
 /// A wrong element of an output.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
     pub(crate) output: String,
     pub(crate) index: usize,
+    pub(crate) flaw: Flaw,
 }
 
 /// How outputs are wrong.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Mismatch {
     pub(crate) message: String,
-    /// The first wrong elements.
+    /// The first wrong elements of each flaw, the gravest first.
     pub(crate) places: Vec<Place>,
     /// The number of wrong elements.
     pub(crate) count: usize,
+}
+
+impl Mismatch {
+    /// The distinct ways in which elements are wrong, the gravest first.
+    pub(crate) fn flaws(&self) -> Vec<Flaw> {
+        let mut flaws: Vec<Flaw> = self.places.iter().map(|place| place.flaw).collect();
+        flaws.dedup();
+        flaws
+    }
 }
 
 impl From<String> for Mismatch {
@@ -58,29 +117,25 @@ pub(crate) fn signatures(expected: &Tensors, got: &Tensors) -> Result<(), String
     Ok(())
 }
 
-/// The elements that differ in a way that the op does not tolerate. The signatures must match.
-pub(crate) fn wrong_elements<'a, O: Op + ?Sized>(
-    op: &'a O,
-    case: &'a Case,
-    expected: &'a Tensors,
-    got: &'a Tensors,
+/// The elements of one output whose bits differ. The signatures must match.
+pub(crate) fn differences<'a>(
+    output: &'a str,
+    expected: &'a Tensor,
+    got: &'a Tensor,
 ) -> impl Iterator<Item = Difference<'a>> {
-    let unequal = expected
-        .iter()
-        .map(|(output, expected)| (output, expected, &got[output]))
-        .filter(|(_, expected, got)| expected != got);
-    unequal
-        .flat_map(|(output, expected, got)| {
-            (0..expected.len()).map(move |index| Difference {
-                output,
-                index,
-                expected: expected.bits(index),
-                got: got.bits(index),
-            })
+    let size = CHUNK * expected.dtype().bits() / 8;
+    let chunks = expected.bytes().chunks(size).zip(got.bytes().chunks(size)).enumerate();
+    let unequal = chunks.filter(|(_, (expected, got))| expected != got);
+    let indices =
+        unequal.flat_map(|(chunk, _)| chunk * CHUNK..expected.len().min((chunk + 1) * CHUNK));
+    indices
+        .map(move |index| Difference {
+            output,
+            index,
+            expected: expected.bits(index),
+            got: got.bits(index),
         })
-        .filter(move |difference| {
-            difference.expected != difference.got && !op.tolerates(case, difference)
-        })
+        .filter(|difference| difference.expected != difference.got)
 }
 
 /// Compares bit for bit, apart from what the op tolerates.
@@ -91,10 +146,24 @@ pub(crate) fn outputs<O: Op + ?Sized>(
     got: &Tensors,
 ) -> Result<(), Mismatch> {
     signatures(expected, got)?;
-    let mut wrong = wrong_elements(op, case, expected, got);
-    let place = |Difference { output, index, .. }| Place { output: output.to_owned(), index };
-    let places: Vec<Place> = wrong.by_ref().take(PLACES_KEPT).map(place).collect();
-    let count = places.len() + wrong.count();
+    let unequal: Vec<_> = expected.iter().filter(|&(name, right)| *right != got[name]).collect();
+    if unequal.is_empty() {
+        return Ok(());
+    }
+    let case = &widened(op, case);
+    let (mut places, mut counts) = (Vec::new(), [0; Flaw::Gross as usize + 1]);
+    for (name, right) in unequal {
+        let encoding = Encoding::of(op, case, name, right.dtype());
+        for wrong in differences(name, right, &got[name]).filter(|each| !op.tolerates(case, each)) {
+            let flaw = Flaw::of(encoding, right.dtype(), &wrong);
+            counts[flaw as usize] += 1;
+            if counts[flaw as usize] <= PLACES_KEPT {
+                places.push(Place { output: name.to_owned(), index: wrong.index, flaw });
+            }
+        }
+    }
+    places.sort_by_key(|place| std::cmp::Reverse(place.flaw));
+    let count = counts.iter().sum();
     let total: usize = expected.iter().map(|(_, tensor)| tensor.len()).sum();
     let message = match (count, total) {
         (0, _) => return Ok(()),

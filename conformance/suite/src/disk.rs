@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
@@ -52,5 +52,18 @@ pub(crate) fn create(path: &Path, bytes: &[u8]) -> Result<(), Error> {
         Ok(_) => Ok(()),
         Err(_) if fs::read(path).is_ok_and(|existing| existing == bytes) => Ok(()),
         Err(error) => Err(Error::in_file(path, error)),
+    }
+}
+
+/// A path as a report holds it: from the working folder if it lies under that, so that a report made
+/// in CI is of use in another checkout.
+pub(crate) fn portable(path: &Path) -> PathBuf {
+    let here = std::env::current_dir().unwrap_or_default();
+    let relative = path.strip_prefix(here).unwrap_or(path);
+    // A name that starts with a dash would be taken for an option.
+    if relative.to_string_lossy().starts_with('-') {
+        Path::new(".").join(relative)
+    } else {
+        relative.to_owned()
     }
 }

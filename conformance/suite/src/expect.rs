@@ -4,10 +4,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cases::{LARGE, class_names};
+use crate::diagnose::{gives, known_faults, together};
 use crate::error::Error;
 use crate::judge::Failed;
-use crate::op::Op;
-use crate::run::{CHECKPOINT_CLASS, glob_matches};
+use crate::op::{Op, Variant};
+use crate::run::glob_matches;
 use crate::{disk, ops, text};
 
 /// One known failure. `op`, `class` and `backend` are globs.
@@ -42,20 +44,17 @@ impl Expectation {
         matches(self.backend.as_ref(), backend)
     }
 
+    /// An entry for `sizes` covers `large` too, which has more of the same.
     pub(crate) fn covers(&self, op: &str, class: &str) -> bool {
-        matches(Some(&self.op), op) && matches(self.class.as_ref(), class)
+        let glob = self.class.as_ref();
+        let has_class = matches(glob, class)
+            || class == LARGE && glob.is_some_and(|glob| glob.ends_with("sizes"));
+        matches(Some(&self.op), op) && has_class
     }
 
-    pub(crate) fn explains(&self, op: &dyn Op, failed: &Failed) -> bool {
-        let Some(id) = &self.fault else { return true };
-        let case = &failed.trial.case;
-        let model = op
-            .variants()
-            .into_iter()
-            .find(|variant| variant.id == *id)
-            .filter(|_| op.oracle(case).is_ok())
-            .map(|fault| fault.run(op, case));
-        matches!((model, &failed.got), (Some(Ok(model)), Some(got)) if op.alike(case, &model, got))
+    /// Whether it expects one class to fail, and not all of the op.
+    pub(crate) fn singles_out(&self, op: &str, class: &str) -> bool {
+        self.covers(op, class) && !matches(self.class.as_ref(), LARGE)
     }
 
     /// A name that matches nothing is refused, since its entry could never start to pass.
@@ -71,17 +70,23 @@ impl Expectation {
         };
         require("op", Some(&self.op), ops::all().iter().map(|op| op.name().to_owned()).collect())?;
         let covered = || ops::all().iter().filter(|op| matches(Some(&self.op), op.name()));
-        let classes = covered().flat_map(|&op| ops::classes(op)).map(|class| class.name);
-        require(
-            "class",
-            self.class.as_ref(),
-            classes.chain([CHECKPOINT_CLASS.to_owned()]).collect(),
-        )?;
-        require(
-            "fault",
-            self.fault.as_ref(),
-            covered().flat_map(|op| op.variants()).map(|variant| variant.id).collect(),
-        )?;
+        if self.class.is_some() {
+            require(
+                "class",
+                self.class.as_ref(),
+                covered().flat_map(|&op| class_names(op)).collect(),
+            )?;
+        }
+        if let Some(id) = &self.fault {
+            let ids: Vec<String> =
+                covered().flat_map(|&op| known_faults(op)).map(|fault| fault.id).collect();
+            if !ids.contains(id) {
+                let hint = text::suggestion(id, ids.iter().map(String::as_str));
+                return Err(format!(
+                    "fault: expected the id of a known fault, and not a glob, found {id:?}{hint}"
+                ));
+            }
+        }
         if self.reason.trim().is_empty() {
             return Err(
                 "reason: expected the reason for the failure, found an empty string".to_owned()
@@ -91,7 +96,67 @@ impl Expectation {
     }
 }
 
+/// The places of the entries that a failure meets. Those that name faults may do so together.
+pub(crate) fn meeting(
+    entries: &[Expectation],
+    op: &dyn Op,
+    class: &str,
+    failed: &Failed,
+) -> Vec<usize> {
+    let covering =
+        || entries.iter().enumerate().filter(|(_, entry)| entry.covers(op.name(), class));
+    let mut met: Vec<usize> =
+        covering().filter(|(_, entry)| entry.fault.is_none()).map(|(index, _)| index).collect();
+    if covering().all(|(_, entry)| entry.fault.is_none()) {
+        return met;
+    }
+    let known = known_faults(op);
+    let fault_of = |(index, entry): (usize, &Expectation)| {
+        Some((index, known.iter().find(|fault| Some(&fault.id) == entry.fault.as_ref())?))
+    };
+    let listed: Vec<(usize, &Variant)> = covering().filter_map(fault_of).collect();
+    met.extend(listed.iter().filter(|(_, fault)| gives(op, fault, failed)).map(|(index, _)| index));
+    if !met.is_empty() {
+        return met;
+    }
+    let mut groups: Vec<Vec<(usize, &Variant)>> = Vec::new();
+    for &first in &listed {
+        groups.extend(
+            listed.iter().filter(|other| other.0 != first.0).map(|&other| vec![first, other]),
+        );
+    }
+    if listed.len() > 2 {
+        groups.extend([listed.iter().rev().copied().collect(), listed]);
+    }
+    let explains = |group: &&Vec<(usize, &Variant)>| {
+        let faults = group.iter().map(|&(_, fault)| fault.clone());
+        let all = faults.reduce(|all, fault| together(op, &all, &fault));
+        all.is_some_and(|all| gives(op, &all, failed))
+    };
+    groups.iter().find(explains).into_iter().flatten().map(|&(index, _)| index).collect()
+}
+
 impl Expectations {
+    /// The entries whose `backend` matches none of the names, each as a sentence: first those that
+    /// look like a slip of one, and then the rest.
+    pub(crate) fn for_no_backend(&self, names: &[&str]) -> (Vec<String>, Vec<String>) {
+        let (mut slips, mut others) = (Vec::new(), Vec::new());
+        for (index, entry) in self.entries.iter().enumerate() {
+            let Some(glob) = &entry.backend else { continue };
+            if names.iter().any(|name| entry.is_for(name)) {
+                continue;
+            }
+            let start = format!("[[expect]] number {}: backend {glob:?}", index + 1);
+            match names.iter().find(|name| text::is_slip_of(glob, name)) {
+                Some(name) => slips.push(format!("{start} matches none; did you mean {name}?")),
+                None => {
+                    others.push(format!("{start} is not in this run, so the entry is not used"))
+                }
+            }
+        }
+        (slips, others)
+    }
+
     /// Reads a TOML file of `[[expect]]` tables.
     pub fn read(path: &Path) -> Result<Self, Error> {
         Self::parse(&disk::read_text(path)?).map_err(|error| Error::in_file(path, error))

@@ -7,27 +7,15 @@ use bitexact_golden::{FILES, File};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::case_file::CaseFile;
+use crate::case_file::{self, CaseFile};
 use crate::disk;
 use crate::error::Error;
 use crate::judge::{Verdict, judge};
-use crate::op::{Class, Contract, Effort};
-use crate::report::SCHEMA_VERSION;
+use crate::op::Contract;
+use crate::report::{EvidenceIndex, SCHEMA_VERSION};
 use crate::text::{counted, one_line};
 
 const MANIFEST: &str = "SHA256SUMS";
-
-/// The `golden` class of an op.
-pub(crate) fn class(op: &str) -> Class {
-    let files: Vec<_> =
-        FILES.iter().filter(|file| file.path.split('/').nth(1) == Some(op)).collect();
-    Class::fallible("golden", Effort::Fixed, files.len(), move |_, index| {
-        let file = files[index];
-        CaseFile::parse(file.bytes)
-            .map(|file| Some(file.trial))
-            .map_err(|reason| format!("{}: {reason}", file.path))
-    })
-}
 
 /// A file that did not pass.
 #[derive(Clone, Debug, Serialize)]
@@ -43,6 +31,8 @@ pub struct GoldenCheck {
     passed: bool,
     /// The files whose answer is right.
     agreed: u64,
+    /// The output elements in those.
+    compared: u64,
     /// The files whose answer is wrong.
     failed: Vec<Finding>,
     /// The files that could not be judged.
@@ -52,7 +42,8 @@ pub struct GoldenCheck {
 }
 
 enum Outcome {
-    Agreed,
+    /// With the output elements that were compared.
+    Agreed(u64),
     Failed(String),
     Invalid(String),
     Ignored,
@@ -63,11 +54,6 @@ fn judge_file(bytes: &[u8]) -> Outcome {
         Ok(container) => container,
         Err(error) => return Outcome::Invalid(error.to_string()),
     };
-    if ["case", "op"].iter().all(|key| container.text(key).is_none())
-        && container.group("in.").is_empty()
-    {
-        return Outcome::Ignored;
-    }
     let CaseFile { op, trial, answer } = match CaseFile::from_container(&container) {
         Ok(file) => file,
         Err(reason) => return Outcome::Invalid(reason),
@@ -75,7 +61,7 @@ fn judge_file(bytes: &[u8]) -> Outcome {
     // A replay case has no outputs, so all that can be checked is that the oracle keeps the contract.
     let has_answer = !matches!(trial.contract, Contract::Replay(_) | Contract::Rerun);
     match judge(op, &trial, &mut |case| if has_answer { answer.clone() } else { op.oracle(case) }) {
-        Verdict::Passed(_) => Outcome::Agreed,
+        Verdict::Passed(tally) => Outcome::Agreed(tally.compared),
         Verdict::Failed(failed) => {
             let first = failed
                 .mismatch
@@ -97,7 +83,10 @@ impl GoldenCheck {
         let mut check = Self { schema_version: SCHEMA_VERSION, ..Self::default() };
         for (file, outcome) in outcomes {
             match outcome {
-                Outcome::Agreed => check.agreed += 1,
+                Outcome::Agreed(compared) => {
+                    check.agreed += 1;
+                    check.compared += compared;
+                }
                 Outcome::Failed(message) => check.failed.push(Finding { file, message }),
                 Outcome::Invalid(message) => check.invalid.push(Finding { file, message }),
                 Outcome::Ignored => check.ignored.push(file),
@@ -176,36 +165,26 @@ pub fn check_built_in() -> GoldenCheck {
     GoldenCheck::of(outcomes)
 }
 
-/// Judges every `.safetensors` file under a folder.
+/// Judges every `.safetensors` file under a folder. Where it is a run's evidence, the files must be
+/// those of a run that checked something.
 pub fn check_folder(folder: &Path) -> Result<GoldenCheck, Error> {
-    let mut paths = Vec::new();
-    for entry in walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name() {
-        let entry = entry.map_err(|error| Error(error.to_string()))?;
-        let is_safetensors = entry
-            .path()
-            .extension()
-            .is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"));
-        // macOS leaves a `._NAME` beside each file that it copies or archives.
-        if entry.file_type().is_file()
-            && is_safetensors
-            && !entry.file_name().as_encoded_bytes().starts_with(b"._")
-        {
-            paths.push(entry.into_path());
-        }
-    }
+    let (paths, others) = case_file::under(folder)?;
     let judge_path = |path: &PathBuf| {
         let outcome = std::fs::read(path)
             .map_or_else(|error| Outcome::Invalid(error.to_string()), |bytes| judge_file(&bytes));
         (path.display().to_string(), outcome)
     };
-    let check = GoldenCheck::of(paths.par_iter().map(judge_path).collect());
-    if check.ignored.len() == paths.len() {
-        return Err(Error::in_file(
-            folder,
-            "expected case files (*.safetensors with metadata `case`), found none",
-        ));
+    let mut outcomes: Vec<_> = paths.par_iter().map(judge_path).collect();
+    outcomes.extend(others.iter().map(|path| (path.display().to_string(), Outcome::Ignored)));
+    let mut shortfalls = EvidenceIndex::shortfalls_under(folder)?;
+    // A wrong file says more than that its run failed.
+    if !outcomes.iter().any(|(_, outcome)| matches!(outcome, Outcome::Failed(_))) {
+        shortfalls.of_files.append(&mut shortfalls.of_run);
     }
-    Ok(check)
+    let unproven =
+        |(path, reason): (PathBuf, String)| (path.display().to_string(), Outcome::Invalid(reason));
+    outcomes.extend(shortfalls.of_files.into_iter().map(unproven));
+    Ok(GoldenCheck::of(outcomes))
 }
 
 /// Writes the built-in vectors and their manifests under a folder, and gives the number of vectors.

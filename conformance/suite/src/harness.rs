@@ -7,11 +7,12 @@ use std::sync::Arc;
 use bitexact_api::{Backend, Info, protocol};
 use libtest_mimic::{Arguments, Completion, Failed};
 
-use crate::expect::Expectations;
-use crate::op::{Class, Contract, Level, Op};
+use crate::cases::IS_ANSWERED;
+use crate::expect::{Expectation, Expectations};
+use crate::op::{Class, Level, Op};
 use crate::ops;
 use crate::report::{Report, Status};
-use crate::run::{Candidate, Options, Plan, run_plan};
+use crate::run::{Candidate, Options, Plan, Purpose, expectations_of, glob_matches, run_plan};
 use crate::text::suggestion;
 
 /// The argument that makes a test binary speak the backend protocol, for `bitexact replay`.
@@ -66,6 +67,28 @@ impl Harness {
         self
     }
 
+    /// Makes a test fail if any of its cases is skipped, where it would pass or be ignored.
+    #[must_use]
+    pub fn strict(mut self) -> Self {
+        self.options.strict = true;
+        self
+    }
+
+    /// Makes tests only for the classes that match this glob, or one given before.
+    #[must_use]
+    pub fn class(mut self, glob: &str) -> Self {
+        self.options.classes.push(glob.to_owned());
+        self
+    }
+
+    /// Runs the case files under a folder as the class `cases`, so that saved failures become
+    /// regression tests.
+    #[must_use]
+    pub fn cases(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.options.case_folders.push(folder.into());
+        self
+    }
+
     /// Runs the tests that the command line selects.
     pub fn run(self) -> ExitCode {
         let mut arguments = std::env::args().skip(1);
@@ -98,137 +121,123 @@ impl Harness {
             .nth(2)
             .map(|profile| profile.join("bitexact-failures"))
             .or(Some(PathBuf::from("bitexact-failures")));
-        let mut tests = Vec::new();
+        let plan = Plan::new(&self.options).map_err(|error| error.to_string())?;
+        let (mut tests, mut names) = (Vec::new(), Vec::new());
         for mut candidate in self.candidates {
             let info = candidate.open()?.info();
             let command = shell_words::join([&*program.to_string_lossy(), SERVE, &info.name]);
             candidate.selector = ["--exec".to_owned(), command];
-            tests.extend(tests_of(&Arc::new((candidate, self.options.clone())), &info)?);
+            let subject = Subject { candidate, options: self.options.clone(), plan: plan.clone() };
+            tests.extend(tests_of(&Arc::new(subject), &info)?);
+            names.push(info.name);
+        }
+        let names: Vec<&str> = names.iter().map(String::as_str).collect();
+        if let Some(slip) = self.options.expectations.for_no_backend(&names).0.pop() {
+            return Err(format!("expected failures: {slip}"));
         }
         if tests.is_empty() { Err("no backend lists any op".to_owned()) } else { Ok(tests) }
     }
 }
 
-type Subject = Arc<(Candidate, Options)>;
-
-fn run_classes(
-    subject: &Subject,
-    ops: Vec<(&'static dyn Op, Vec<Class>)>,
-    shrinks: bool,
-) -> Report {
-    let (candidate, options) = &**subject;
-    run_plan(
-        Report::new(options),
-        std::slice::from_ref(candidate),
-        &Plan { ops, shrinks },
-        options,
-        &mut |_| {},
-    )
+/// One backend, and how it is to be run.
+struct Subject {
+    candidate: Candidate,
+    options: Options,
+    plan: Plan,
 }
 
-fn tests_of(subject: &Subject, info: &Info) -> Result<Vec<libtest_mimic::Trial>, String> {
-    let (options, mut tests, mut offered) = (&subject.1, Vec::new(), Vec::new());
-    for name in &info.ops {
-        let unknown = || {
-            format!(
-                "{} lists the unknown op {name:?}{}",
-                info.name,
-                suggestion(name, crate::run::op_names())
-            )
-        };
-        let op = ops::named(name).ok_or_else(unknown)?;
-        let mut classes = ops::classes(op);
-        classes.retain(|class| {
+impl Subject {
+    fn run(&self, ops: Vec<&'static dyn Op>, classes: Vec<String>, purpose: Purpose) -> Report {
+        let mut plan = self.plan.clone();
+        (plan.ops, plan.purpose) = (ops, purpose);
+        let options = Options { classes, ..self.options.clone() };
+        run_plan(std::slice::from_ref(&self.candidate), &plan, &options, &mut |_| {})
+    }
+}
+
+fn tests_of(subject: &Arc<Subject>, info: &Info) -> Result<Vec<libtest_mimic::Trial>, String> {
+    let Subject { candidate, options, plan } = &**subject;
+    if let Some(name) = info.ops.iter().find(|name| ops::named(name).is_none()) {
+        let hint = suggestion(name, crate::run::op_names());
+        return Err(format!("{} lists the unknown op {name:?}{hint}", info.name));
+    }
+    let expectations = expectations_of(candidate, info, options);
+    let work = plan.classes(info, options, &expectations);
+    let work = work.map_err(|reason| format!("{}: {reason}", info.name))?;
+    let mut tests = Vec::new();
+    for left_out in plan.left_out(info, &work) {
+        let name = format!("{}::left-out-{}", info.name, tests.len() + 1);
+        tests.push(libtest_mimic::Trial::ignorable_test(name, move || {
+            Ok(Completion::ignored_with(left_out))
+        }));
+    }
+    for (cases, classes) in &work {
+        let op = cases.op();
+        let name = |class: &str| format!("{}::{}::{class}", info.name, op.name());
+        let is_run = |class: &&Class| {
             class.count(options.level) > 0 && (info.validates || class.name != "invalid")
-        });
-        for class in classes.clone() {
-            let subject = Arc::clone(subject);
-            let name = format!("{}::{name}::{}", info.name, class.name);
-            tests.push(libtest_mimic::Trial::ignorable_test(name, move || {
+        };
+        for class in classes.iter().filter(is_run) {
+            let (subject, class) = (Arc::clone(subject), class.name.clone());
+            tests.push(libtest_mimic::Trial::ignorable_test(name(&class), move || {
                 class_test(&subject, op, class)
             }));
         }
-        let (subject, all) = (Arc::clone(subject), classes.clone());
-        tests.push(libtest_mimic::Trial::test(
-            format!("{}::{name}::is-answered", info.name),
-            move || answer_test(&subject, op, &all),
-        ));
-        offered.push((op, classes));
+        let subject = Arc::clone(subject);
+        tests
+            .push(libtest_mimic::Trial::test(name(IS_ANSWERED), move || answer_test(&subject, op)));
     }
-    for (index, entry) in options
-        .expectations
-        .entries
-        .iter()
-        .enumerate()
-        .filter(|(_, entry)| entry.is_for(&info.name))
-    {
-        let mut covered = offered.clone();
-        covered
-            .iter_mut()
-            .for_each(|(op, classes)| classes.retain(|class| entry.covers(op.name(), &class.name)));
+    let entries = options.expectations.entries.iter().enumerate();
+    for (index, entry) in entries.filter(|(_, entry)| entry.is_for(&info.name)) {
         let (subject, entry) = (Arc::clone(subject), entry.clone());
-        tests.push(libtest_mimic::Trial::test(
-            format!("{}::expected-failure-{}::still-fails", info.name, index + 1),
-            move || {
-                let report = run_classes(&subject, covered, false);
-                let is_stale = report
-                    .backends
-                    .iter()
-                    .flat_map(|backend| &backend.expectations)
-                    .any(|tracked| tracked.entry == entry && tracked.now_passes);
-                if is_stale {
-                    Err(format!("{} now passes; remove its entry ({})", entry.op, entry.reason)
-                        .into())
-                } else {
-                    Ok(())
-                }
-            },
-        ));
+        let name = format!("{}::expected-failure-{}::still-fails", info.name, index + 1);
+        tests.push(libtest_mimic::Trial::test(name, move || still_fails_test(&subject, &entry)));
     }
     Ok(tests)
 }
 
-fn class_test(subject: &Subject, op: &'static dyn Op, class: Class) -> Result<Completion, Failed> {
-    let report = run_classes(subject, vec![(op, vec![class])], true);
-    let backend = report.backends.first().ok_or("the backend did not run")?;
-    let Some(class) =
-        backend.ops.first().and_then(|op| op.classes.first()).filter(|_| report.errors.is_empty())
-    else {
+fn class_test(subject: &Subject, op: &'static dyn Op, class: String) -> Result<Completion, Failed> {
+    let report = subject.run(vec![op], vec![class], Purpose::Check);
+    let Some((_, results)) = report.cells().next().filter(|_| report.errors.is_empty()) else {
         return Err(report.problems.join("\n").into());
     };
-    let reason =
-        |reason: &Option<String>| reason.clone().unwrap_or_else(|| "no case was sent".to_owned());
+    let Some(class) = results.classes.first() else {
+        return Ok(Completion::ignored_with("no case of it lies inside the offer"));
+    };
+    let remarks = class.remarks().join("; ");
+    // One class cannot tell which attribute values are never answered, so every skip counts here.
     match class.status {
-        Status::Passed => Ok(Completion::Completed),
-        Status::Failed => Err(class
-            .failure
-            .iter()
-            .flat_map(crate::report::Failure::lines)
-            .collect::<Vec<_>>()
-            .join("\n")
-            .into()),
-        Status::ExpectedFailure => Ok(Completion::ignored_with(format!(
-            "expected failure: {}",
-            reason(&class.expected_because)
-        ))),
-        Status::NotRun => Ok(Completion::ignored_with(reason(&class.skip_reason))),
+        Status::Failed => Err(results.failure_lines().join("\n").into()),
+        _ if subject.options.strict && class.counts.skipped > 0 => {
+            Err(format!("it is strict, and {remarks}").into())
+        }
+        Status::Passed if class.counts.skipped == 0 || class.has_compared() => {
+            Ok(Completion::Completed)
+        }
+        Status::ExpectedFailure => {
+            let reason = class.expected_because.as_deref().unwrap_or_default();
+            Ok(Completion::ignored_with(format!("expected failure: {reason}")))
+        }
+        Status::Passed | Status::NotRun => Ok(Completion::ignored_with(remarks)),
     }
 }
 
-/// Declining is not passing: a backend that lists an op must answer some case of it.
-fn answer_test(subject: &Subject, op: &dyn Op, classes: &[Class]) -> Result<(), Failed> {
-    let mut backend = subject.0.open()?;
-    let mut trials = classes.iter().flat_map(|class| class.quick_trials(op.name(), subject.1.seed));
-    let is_answered = trials.any(|trial| {
-        !matches!(trial.contract, Contract::Refusal)
-            && !matches!(
-                crate::run::call(backend.as_mut(), &trial.case),
-                Err(bitexact_api::BackendError::Unsupported(_))
-            )
-    });
-    if is_answered {
-        Ok(())
-    } else {
-        Err(format!("{} is listed, but every case of it is unsupported", op.name()).into())
+/// Declining is not passing: a backend that lists an op must have some element of it compared.
+fn answer_test(subject: &Subject, op: &'static dyn Op) -> Result<(), Failed> {
+    let report = subject.run(vec![op], vec![IS_ANSWERED.to_owned()], Purpose::IsAnswered);
+    if report.cells().any(|(_, op)| op.has_compared()) {
+        return Ok(());
     }
+    Err(format!("{} is listed, but no element of it was compared: every case is unsupported, empty or an error", op.name()).into())
+}
+
+fn still_fails_test(subject: &Subject, entry: &Expectation) -> Result<(), Failed> {
+    let covered = ops::all().iter().copied().filter(|op| glob_matches(&entry.op, op.name()));
+    let report =
+        subject.run(covered.collect(), entry.class.iter().cloned().collect(), Purpose::Count);
+    let mut tracked = report.backends.iter().flat_map(|backend| &backend.expectations);
+    if tracked.any(|tracked| tracked.entry == *entry && tracked.now_passes) {
+        return Err(format!("{} now passes; remove its entry ({})", entry.op, entry.reason).into());
+    }
+    Ok(())
 }

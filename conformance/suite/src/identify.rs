@@ -8,13 +8,15 @@ use bitexact_api::{Attrs, Backend, Case};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::cases::Cases;
 use crate::error::Error;
 use crate::exec::is_interrupted;
-use crate::judge::{Failed, Kind, Verdict, judge};
-use crate::op::{Answer, Contract, Op, with_attrs};
-use crate::ops;
+use crate::judge::{Failed, Verdict, judge};
+use crate::offer::{self, Offered};
+use crate::op::signature::bare;
+use crate::op::{Answer, Op, Trial, with_attrs};
 use crate::report::{Failure, SCHEMA_VERSION};
-use crate::run::{Candidate, Progress, call, select_ops};
+use crate::run::{Candidate, Progress, call_inside, select_ops};
 use crate::shrink::shrink;
 use crate::text::one_line;
 
@@ -42,15 +44,21 @@ pub struct Identification {
     /// Whether the kernel follows some dialect everywhere.
     passed: bool,
     findings: Vec<Finding>,
+    /// The ops on which nothing was compared.
+    problems: Vec<String>,
 }
 
-/// The wrong elements under one dialect, and the first failure.
+/// How a kernel's answers compare with one dialect's.
 #[derive(Clone, Default)]
-struct Distance(usize, Option<Failed>);
+struct Distance {
+    wrong: usize,
+    compared: u64,
+    first_failure: Option<Failed>,
+}
 
 /// The dialect attributes of a setting, or the others.
 fn part(op: &dyn Op, setting: &Attrs, of_dialect: bool) -> Map<String, Value> {
-    let is_dialect = |name: &str| op.dialects().iter().any(|dialect| dialect.attr == name);
+    let is_dialect = |name: &str| op.signature().dialects().any(|dialect| dialect.name == name);
     setting
         .iter()
         .filter(|(name, _)| is_dialect(name) == of_dialect)
@@ -60,17 +68,14 @@ fn part(op: &dyn Op, setting: &Attrs, of_dialect: bool) -> Map<String, Value> {
 
 /// For each setting that the backend answers, its distance from each dialect of the same variant.
 fn measure(
-    op: &dyn Op,
+    cases: &Cases,
     settings: &[Attrs],
     backend: &mut dyn Backend,
 ) -> BTreeMap<usize, BTreeMap<usize, Distance>> {
     let mut distances: BTreeMap<usize, BTreeMap<usize, Distance>> = BTreeMap::new();
-    let classes = ops::classes(op);
-    let trials = classes.iter().flat_map(|class| class.quick_trials(op.name(), 0));
-    for trial in trials
-        .filter(|trial| !matches!(trial.contract, Contract::Refusal))
-        .take_while(|_| !is_interrupted())
-    {
+    let (op, trials) = (cases.op(), cases.small_trials(0).map(|(_, trial)| trial));
+    let is_plain = |trial: &Trial| !trial.is_refusal() && trial.before.is_empty();
+    for trial in trials.filter(is_plain).take_while(|_| !is_interrupted()) {
         let Some(asked) =
             settings.iter().position(|setting| with_attrs(&trial.case, setting) == trial.case)
         else {
@@ -87,18 +92,23 @@ fn measure(
                 judge(op, &trial.with_case(with_attrs(&trial.case, setting)), &mut |case| {
                     let case = with_attrs(case, &settings[asked]);
                     last_call.take_if(|(last, _)| *last != case);
-                    last_call.get_or_insert_with(|| (case.clone(), call(backend, &case))).1.clone()
+                    last_call
+                        .get_or_insert_with(|| {
+                            (case.clone(), call_inside(&cases.offered, backend, &case))
+                        })
+                        .1
+                        .clone()
                 });
-            let failed = match verdict {
-                Verdict::Passed(_) => None,
-                Verdict::Failed(failed) => Some(*failed),
+            let (compared, failed) = match verdict {
+                Verdict::Passed(tally) => (tally.compared, None),
+                Verdict::Failed(failed) => (failed.compared(), Some(*failed)),
                 Verdict::Unsupported(_) | Verdict::Void(_) => break,
             };
-            let is_dead = failed.as_ref().is_some_and(|failed| failed.kind >= Kind::Crashed);
-            let Distance(count, first) =
-                distances.entry(asked).or_default().entry(other).or_default();
-            *count += failed.as_ref().map_or(0, |failed| failed.mismatch.count.max(1));
-            *first = first.take().or(failed);
+            let is_dead = failed.as_ref().is_some_and(|failed| failed.kind.is_fatal());
+            let distance = distances.entry(asked).or_default().entry(other).or_default();
+            distance.compared += compared;
+            distance.wrong += failed.as_ref().map_or(0, |failed| failed.mismatch.count.max(1));
+            distance.first_failure = distance.first_failure.take().or(failed);
             if is_dead {
                 return distances;
             }
@@ -107,12 +117,21 @@ fn measure(
     distances
 }
 
-fn findings_of(op: &'static dyn Op, backend: &mut dyn Backend) -> Vec<Finding> {
-    let (settings, mut findings) = (op.settings(), Vec::<Finding>::new());
-    for (asked, distances) in measure(op, &settings, backend) {
+fn findings_of(offered: Offered, backend: &mut dyn Backend) -> Vec<Finding> {
+    let (op, mut findings) = (offered.op, Vec::<Finding>::new());
+    // It may follow a dialect that it does not offer.
+    let mut settings = offered.settings();
+    let others = Offered::of_catalogue(op).settings();
+    settings.extend(others.into_iter().filter(|other| !offered.settings().contains(other)));
+    let cases = Cases::new(offered);
+    for (asked, distances) in measure(&cases, &settings, backend) {
         let closest =
-            distances.into_iter().min_by_key(|(other, distance)| (distance.0, *other != asked));
-        let Some((closest, Distance(_, failure))) = closest else { continue };
+            distances.into_iter().min_by_key(|(other, distance)| (distance.wrong, *other != asked));
+        // Every dialect agrees on an empty tensor.
+        let shows_something =
+            |(_, distance): &(usize, Distance)| distance.compared > 0 || distance.wrong > 0;
+        let Some((closest, distance)) = closest.filter(shows_something) else { continue };
+        let failure = distance.first_failure;
         let (variant, dialect) =
             (part(op, &settings[asked], false), Some(part(op, &settings[closest], true)));
         let (follows, nearest) = if failure.is_none() { (dialect, None) } else { (None, dialect) };
@@ -123,8 +142,15 @@ fn findings_of(op: &'static dyn Op, backend: &mut dyn Backend) -> Vec<Finding> {
             continue;
         }
         let separating_input = failure.map(|failed| {
-            let kernel = &mut |case: &Case| call(backend, &with_attrs(case, &settings[asked]));
-            Failure::new(op, &shrink(op, failed.clone(), kernel, Duration::from_secs(5)), &failed)
+            let kernel = &mut |case: &Case| {
+                call_inside(&cases.offered, backend, &with_attrs(case, &settings[asked]))
+            };
+            let anywhere = cases.offered.with_setting(&settings[closest]);
+            Failure::new(
+                op,
+                &shrink(&anywhere, failed.clone(), kernel, Duration::from_secs(5)),
+                &failed,
+            )
         });
         findings.push(Finding {
             op: op.name(),
@@ -141,42 +167,67 @@ fn findings_of(op: &'static dyn Op, backend: &mut dyn Backend) -> Vec<Finding> {
 /// Identifies the selected ops. With no glob, those are the backend's ops that have dialects, or
 /// all of its ops if none has.
 pub fn identify(candidate: &Candidate, globs: &[String]) -> Result<Identification, Error> {
-    let mut selected = select_ops(globs)?;
+    let selected = select_ops(globs)?;
     let mut backend = candidate
         .open()
         .map_err(|reason| Error(format!("{} is unavailable: {reason}", candidate.name())))?;
     let info = backend.info();
-    selected.retain(|op| info.ops.iter().any(|name| name == op.name()));
-    if globs.is_empty() && selected.iter().any(|op| !op.dialects().is_empty()) {
-        selected.retain(|op| !op.dialects().is_empty());
+    let mut offers =
+        offer::of_backend(&info).map_err(|reason| Error(format!("{}: {reason}", info.name)))?;
+    offers.retain(|offered| selected.iter().any(|op| op.name() == offered.op.name()));
+    let has_dialects = |offered: &Offered| offered.op.signature().dialects().next().is_some();
+    if globs.is_empty() && offers.iter().any(has_dialects) {
+        offers.retain(has_dialects);
     }
-    let (progress, mut findings) = (Progress::new(true, selected.len()), Vec::new());
-    for op in selected {
-        progress.describe(op.name());
-        findings.extend(findings_of(op, backend.as_mut()));
+    let progress = Progress::new(true, offers.len());
+    let (mut findings, mut problems) = (Vec::new(), Vec::new());
+    for offered in offers {
+        let (op, count) = (offered.op.name(), findings.len());
+        progress.describe(op);
+        findings.extend(findings_of(offered, backend.as_mut()));
+        if findings.len() == count {
+            problems.push(format!("{}: no element of {op} was compared", info.name));
+        }
         progress.advance(1);
     }
     if is_interrupted() {
         return Err(Error("interrupted".to_owned()));
     }
     if findings.is_empty() {
-        return Err(Error(format!("{} answered no case of the selected ops", info.name)));
+        return Err(Error(format!(
+            "{} answered no case of the selected ops that has any elements",
+            info.name
+        )));
     }
-    let passed = findings.iter().all(|finding| finding.follows.is_some());
-    Ok(Identification { schema_version: SCHEMA_VERSION, backend: info.name, passed, findings })
+    let passed = problems.is_empty() && findings.iter().all(|finding| finding.follows.is_some());
+    Ok(Identification {
+        schema_version: SCHEMA_VERSION,
+        backend: info.name,
+        passed,
+        findings,
+        problems,
+    })
 }
 
 fn words(attrs: &Map<String, Value>) -> String {
-    attrs
-        .iter()
-        .map(|(name, value)| format!(" {name}={}", value.as_str().unwrap_or_default()))
-        .collect()
+    attrs.iter().map(|(name, value)| format!(" {name}={}", bare(value))).collect()
 }
 
 impl Identification {
-    /// Whether the kernel follows some dialect everywhere.
-    pub fn passed(&self) -> bool {
-        self.passed
+    /// 1 if the kernel follows no dialect somewhere, or else 2 if an op was not checked, or else 0.
+    pub fn exit_code(&self) -> u8 {
+        if self.findings.iter().any(|finding| finding.follows.is_none()) {
+            1
+        } else if self.passed {
+            0
+        } else {
+            2
+        }
+    }
+
+    /// Why some op could not be identified.
+    pub fn problems(&self) -> &[String] {
+        &self.problems
     }
 
     /// One line for each finding, and the separating input where there is one.

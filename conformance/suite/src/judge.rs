@@ -1,13 +1,17 @@
 //! The verdict on one trial.
 
-use bitexact_api::{BackendError, Tensors};
+use bitexact_api::{BackendError, Case, Tensors};
+use serde::{Deserialize, Serialize};
 
-use crate::compare::{self, Mismatch};
-use crate::op::{Contract, Kernel, Op, Trial};
+use crate::compare::{self, Flaw, Mismatch};
+use crate::op::floats::{forgiven, widened};
+use crate::op::{Answer, Contract, Kernel, Op, Trial};
 
 /// How sharp a bounded judgement was, and what else a pass showed.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Tally {
+    /// The output elements that were compared.
+    pub(crate) compared: u64,
     pub(crate) codes: u64,
     /// The codes that had more than one legal value.
     pub(crate) loose_codes: u64,
@@ -17,7 +21,8 @@ pub(crate) struct Tally {
 }
 
 /// The kind of a failure. Shrinking keeps it the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Kind {
     WrongValues,
     WrongSignature,
@@ -26,6 +31,18 @@ pub(crate) enum Kind {
     Error,
     Crashed,
     TimedOut,
+}
+
+impl Kind {
+    /// Whether the backend gave outputs, from which its mistake might be named.
+    pub(crate) fn has_outputs(self) -> bool {
+        matches!(self, Self::WrongValues | Self::WrongSignature | Self::AcceptedInvalid)
+    }
+
+    /// Whether asking again would cost a restart or a timeout.
+    pub(crate) fn is_fatal(self) -> bool {
+        matches!(self, Self::Crashed | Self::TimedOut)
+    }
 }
 
 /// A broken contract.
@@ -55,6 +72,23 @@ impl Failed {
 
     pub(crate) fn with_outputs(self, expected: Tensors, got: Tensors) -> Self {
         Self { expected: Some(expected), got: Some(got), ..self }
+    }
+
+    /// The output elements that were compared.
+    pub(crate) fn compared(&self) -> u64 {
+        let expected = self.expected.as_ref().filter(|_| self.kind == Kind::WrongValues);
+        expected.map_or(0, element_count)
+    }
+
+    /// The flaw that it is shown for. At first that is the gravest.
+    pub(crate) fn flaw(&self) -> Option<Flaw> {
+        self.mismatch.places.first().map(|place| place.flaw)
+    }
+
+    /// The same failure, shown for one of its flaws.
+    pub(crate) fn showing(mut self, flaw: Option<Flaw>) -> Self {
+        self.mismatch.places.sort_by_key(|place| Some(place.flaw) != flaw);
+        self
     }
 }
 
@@ -88,12 +122,50 @@ pub(crate) fn declined(trial: &Trial, error: BackendError) -> Verdict {
     Failed::new(kind, trial, message).into()
 }
 
+fn element_count(outputs: &Tensors) -> u64 {
+    outputs.iter().map(|(_, tensor)| tensor.len() as u64).sum()
+}
+
+/// An answer to one of a trial's calls, mended on the points that the offer leaves unjudged.
+pub(crate) fn as_judged(op: &dyn Op, trial: &Trial, case: &Case, answer: Answer) -> Answer {
+    // These contracts compare the backend with itself.
+    if !trial.without.is_lenient()
+        || matches!(trial.contract, Contract::Replay(_) | Contract::Rerun)
+    {
+        return answer;
+    }
+    let got = answer?;
+    let expected = if *case == trial.case { trial.expected(op).clone() } else { op.oracle(case) };
+    Ok(match expected {
+        Ok(expected) => forgiven(op, case, trial.without, &expected, got),
+        Err(_) => got,
+    })
+}
+
 /// Judges any trial.
 pub(crate) fn judge(op: &dyn Op, trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
-    if !matches!(trial.contract, Contract::Refusal) {
-        return op.judge(trial, kernel);
+    for earlier in &trial.before {
+        if let Err(error @ (BackendError::Crashed(_) | BackendError::TimedOut(_))) = kernel(earlier)
+        {
+            return declined(&Trial::from(earlier.clone()), error);
+        }
     }
-    let Err(reason) = op.oracle(&trial.case) else {
+    if trial.is_refusal() {
+        return judge_refusal(op, trial, kernel);
+    }
+    match op.judge(trial, &mut |case| as_judged(op, trial, case, kernel(case))) {
+        Verdict::Passed(tally) => {
+            // An empty input can still have outputs, such as a count of 0. They show nothing.
+            let is_empty = op.shape(&trial.case).is_some_and(|shape| shape.contains(&0));
+            let expected = trial.expected(op).as_ref().ok().filter(|_| !is_empty);
+            Verdict::Passed(Tally { compared: expected.map_or(0, element_count), ..tally })
+        }
+        other => other,
+    }
+}
+
+fn judge_refusal(op: &dyn Op, trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
+    let Err(reason) = trial.expected(op) else {
         return Verdict::Void(
             "the input is marked as invalid, but the oracle accepts it".to_owned(),
         );
@@ -120,8 +192,8 @@ pub(crate) fn against_oracle<O: Op + ?Sized>(
         Contract::Law(law) => Some(law),
         _ => return Verdict::Void(format!("{} has no such contract", op.name())),
     };
-    let expected = match op.oracle(case) {
-        Ok(expected) => expected,
+    let expected = match trial.expected(op) {
+        Ok(expected) => expected.clone(),
         Err(reason) => return Verdict::Void(format!("the oracle refuses the input: {reason}")),
     };
     let got = match kernel(case) {
@@ -138,7 +210,7 @@ pub(crate) fn against_oracle<O: Op + ?Sized>(
             .with_outputs(expected, got)
             .into();
     }
-    let broken_law = law.and_then(|law| (law.holds)(case, &got).err());
+    let broken_law = law.and_then(|law| (law.holds)(&widened(op, case), &got).err());
     let mismatch = match (compare::outputs(op, case, &expected, &got), broken_law) {
         (Ok(()), None) => {
             return Verdict::Passed(Tally { note: op.note(case, &got), ..Tally::default() });

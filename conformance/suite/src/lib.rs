@@ -18,6 +18,8 @@
 
 mod bench;
 mod case_file;
+mod cases;
+mod catalogue;
 mod compare;
 mod diagnose;
 mod disk;
@@ -29,6 +31,7 @@ mod harness;
 mod identify;
 mod judge;
 mod mutants;
+mod offer;
 mod op;
 mod ops;
 mod report;
@@ -54,6 +57,8 @@ pub mod tool {
     pub use crate::identify::{Identification, identify};
     pub use crate::mutants::{MutationScore, mutation_score};
     pub use crate::report::*;
-    pub use crate::run::{Candidate, Checkpoint, Options, Shard, op_names, replay, run};
+    pub use crate::run::{
+        Candidate, Checkpoint, Options, Shard, op_names, replay, run, signatures,
+    };
     pub use crate::text::{columns, counted, one_line, suggestion};
 }

@@ -5,11 +5,12 @@ use std::fmt::Write;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::cases::{Cases, GOLDEN, LARGE};
+use crate::catalogue;
 use crate::error::Error;
 use crate::exec::is_interrupted;
 use crate::judge::{Verdict, judge};
-use crate::op::{Contract, Op, Trial, Variant};
-use crate::ops;
+use crate::op::{Op, Trial, Variant};
 use crate::report::SCHEMA_VERSION;
 use crate::run::{Progress, select_ops};
 use crate::text::{columns, counted};
@@ -45,23 +46,51 @@ pub struct MutationScore {
     pub(crate) legal: Vec<Mutant>,
 }
 
-/// The class of a variant's first failure, and the number of cases that it ran.
-fn first_failure<'a>(
-    op: &dyn Op,
-    variant: &Variant,
-    trials: &'a [(String, Trial)],
-) -> (Option<&'a str>, usize) {
-    let sent = trials
-        .iter()
-        .filter(|(_, trial)| variant.validates || !matches!(trial.contract, Contract::Refusal));
-    let mut cases = 0;
-    for (class, trial) in sent.take_while(|_| !is_interrupted()) {
-        cases += 1;
-        if matches!(judge(op, trial, &mut |case| variant.run(op, case)), Verdict::Failed(_)) {
-            return (Some(class), cases);
+/// How far one variant has got on one seed.
+#[derive(Clone, Default)]
+struct Attempt {
+    caught_by: Option<String>,
+    cases: usize,
+}
+
+impl Attempt {
+    /// Runs a trial, unless the variant has already failed.
+    fn run(&mut self, op: &dyn Op, variant: &Variant, class: &str, trial: &Trial) {
+        if self.caught_by.is_some() || trial.is_refusal() && !variant.validates || is_interrupted()
+        {
+            return;
+        }
+        self.cases += 1;
+        let fails = || {
+            matches!(
+                judge(op, trial, &mut |case| variant.answer(op, trial, case)),
+                Verdict::Failed(_)
+            )
+        };
+        if !variant.is_idle(op, &trial.case) && fails() {
+            self.caught_by = Some(class.to_owned());
         }
     }
-    (None, cases)
+}
+
+/// Every variant on one seed. Each trial is made once, and the oracle answers it once.
+fn attempts(cases: &Cases, variants: &[Variant], seed: u64) -> Vec<Attempt> {
+    let op = cases.op();
+    let small: Vec<_> = cases.small_trials(seed).filter(|(class, _)| class != GOLDEN).collect();
+    let on_small = |variant| {
+        let mut attempt = Attempt::default();
+        small.iter().for_each(|(class, trial)| attempt.run(op, variant, class, trial));
+        attempt
+    };
+    let mut attempts: Vec<Attempt> = variants.par_iter().with_max_len(1).map(on_small).collect();
+    // The large trials are too many to hold at once.
+    let mut large = cases.large_trials(seed);
+    while attempts.iter().any(|attempt| attempt.caught_by.is_none()) && !is_interrupted() {
+        let Some(trial) = large.next() else { break };
+        let pairs = attempts.par_iter_mut().zip(variants).with_max_len(1);
+        pairs.for_each(|(attempt, variant)| attempt.run(op, variant, LARGE, &trial));
+    }
+    attempts
 }
 
 /// Runs the generated classes of the quick level on every variant of the selected ops. The golden
@@ -73,31 +102,21 @@ pub fn mutation_score(
     shows_progress: bool,
 ) -> Result<MutationScore, Error> {
     let selected = select_ops(globs)?;
-    let progress = Progress::new(
-        shows_progress,
-        selected.iter().map(|op| op.variants().len()).sum::<usize>() * seeds as usize,
-    );
+    let progress = Progress::new(shows_progress, selected.len() * seeds as usize);
     let (mut faults, mut legal) = (Vec::new(), Vec::new());
     for op in selected {
         progress.describe(&format!("mutants of {}", op.name()));
-        let (classes, variants) = (ops::classes(op), op.variants());
+        let (cases, variants) = (Cases::of_catalogue(op), catalogue::variants(op));
         let mut mutants: Vec<Mutant> =
             variants.iter().map(|variant| Mutant::new(op, variant)).collect();
         for seed in (0..seeds).map(|turn| first_seed.wrapping_add(turn)) {
-            let generated = classes.par_iter().filter(|class| class.name != "golden");
-            let trials: Vec<_> = generated
-                .flat_map_iter(|class| {
-                    class.quick_trials(op.name(), seed).map(|trial| (class.name.clone(), trial))
-                })
-                .collect();
-            mutants.par_iter_mut().zip(&variants).with_max_len(1).for_each(|(mutant, variant)| {
-                let (class, cases) = first_failure(op, variant, &trials);
-                mutant.seeds_failed += u64::from(class.is_some());
+            for (mutant, attempt) in mutants.iter_mut().zip(attempts(&cases, &variants, seed)) {
+                mutant.seeds_failed += u64::from(attempt.caught_by.is_some());
                 if seed == first_seed {
-                    (mutant.caught_by, mutant.cases) = (class.map(str::to_owned), cases);
+                    (mutant.caught_by, mutant.cases) = (attempt.caught_by, attempt.cases);
                 }
-                progress.advance(1);
-            });
+            }
+            progress.advance(1);
         }
         for (mutant, variant) in mutants.into_iter().zip(&variants) {
             if variant.is_fault() { faults.push(mutant) } else { legal.push(mutant) }

@@ -2,14 +2,18 @@
 //!
 //! Shrinking works on the case as data, so it serves golden vectors and real weights too.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use bitexact_api::{Case, Dtype, Tensor};
 
+use crate::diagnose::input_bytes;
+use crate::exec::is_interrupted;
 use crate::judge::{Failed, Kind, Verdict, judge};
+use crate::offer::Offered;
 use crate::op::variant::edited;
-use crate::op::{Contract, Kernel, Op};
+use crate::op::{Kernel, Op};
 
 /// The most candidates that are tried for one failure.
 const ATTEMPTS: usize = 4000;
@@ -17,27 +21,32 @@ const ATTEMPTS: usize = 4000;
 /// Values are simplified one by one only when no more than this many matter.
 const FEW: usize = 24;
 
+/// Above this many bytes of input, each try is slow, so only the likeliest cuts are tried.
+const BULKY: usize = 1 << 18;
+
 struct Shrinker<'a, 'k> {
     op: &'a dyn Op,
+    offered: &'a Offered,
     kernel: &'a mut Kernel<'k>,
     smallest: Failed,
     attempts: usize,
     deadline: Instant,
 }
 
-/// The smallest failure of the same kind that is found in `time`.
+/// The smallest failure of the same kind and flaw that is found in `time`, inside the offer.
 pub(crate) fn shrink(
-    op: &dyn Op,
+    offered: &Offered,
     failed: Failed,
     kernel: &mut Kernel<'_>,
     time: Duration,
 ) -> Failed {
     // A hang costs a whole timeout for each try, and a huge case a copy of itself.
-    if failed.kind == Kind::TimedOut || input_bytes(&failed) > 1 << 28 {
+    if failed.kind == Kind::TimedOut || input_bytes(&failed.trial.case) > 1 << 28 {
         return failed;
     }
-    let mut shrinker =
-        Shrinker { op, kernel, smallest: failed, attempts: 0, deadline: Instant::now() + time };
+    let (op, deadline) = (offered.op, Instant::now() + time);
+    let mut shrinker = Shrinker { op, offered, kernel, smallest: failed, attempts: 0, deadline };
+    shrinker.halves();
     loop {
         let before = shrinker.case();
         shrinker.structure();
@@ -51,21 +60,24 @@ pub(crate) fn shrink(
     }
 }
 
-pub(crate) fn input_bytes(failed: &Failed) -> usize {
-    failed.trial.case.inputs.iter().map(|(_, tensor)| tensor.bytes().len()).sum()
-}
-
-fn with_bits(tensor: &Tensor, indices: &[usize], bits: u64) -> Tensor {
+fn with_bits(tensor: &Tensor, indices: Range<usize>, bits: u64) -> Tensor {
     edited(tensor, |bytes, width| {
-        for index in indices {
-            bytes[index * width..][..width].copy_from_slice(&bits.to_le_bytes()[..width]);
+        for element in bytes[indices.start * width..indices.end * width].chunks_exact_mut(width) {
+            element.copy_from_slice(&bits.to_le_bytes()[..width]);
         }
     })
 }
 
 /// Ranges of one length to take out of `len` things: from the end, the start, and a few between.
-fn cuts(len: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
-    let between = (size..len - size).step_by(size).take(if len > 1024 { 2 } else { 32 });
+fn cuts(len: usize, size: usize, is_bulky: bool) -> impl Iterator<Item = Range<usize>> {
+    let tries = if is_bulky {
+        0
+    } else if len > 1024 {
+        2
+    } else {
+        32
+    };
+    let between = (size..len - size).step_by(size).take(tries);
     [len - size]
         .into_iter()
         .chain((len > size).then_some(0))
@@ -79,7 +91,11 @@ impl Shrinker<'_, '_> {
     }
 
     fn is_spent(&self) -> bool {
-        self.attempts >= ATTEMPTS || Instant::now() > self.deadline
+        self.attempts >= ATTEMPTS || Instant::now() > self.deadline || is_interrupted()
+    }
+
+    fn is_bulky(&self) -> bool {
+        input_bytes(&self.smallest.trial.case) > BULKY
     }
 
     /// Keeps a candidate if it fails in the same way.
@@ -96,17 +112,39 @@ impl Shrinker<'_, '_> {
                 .err()
                 .map(|reason| reason.to_string().replace(|c: char| c.is_ascii_digit(), ""))
         };
-        if matches!(self.smallest.trial.contract, Contract::Refusal)
-            && reason(&case) != reason(&self.smallest.trial.case)
-        {
+        if self.smallest.trial.is_refusal() && reason(&case) != reason(&self.smallest.trial.case) {
             return false;
         }
+        let Some(trial) = self.offered.admitted(self.smallest.trial.with_case(case)) else {
+            return false;
+        };
         self.attempts += 1;
-        match judge(self.op, &self.smallest.trial.with_case(case), self.kernel) {
-            Verdict::Failed(failed) if failed.kind == self.smallest.kind => self.smallest = *failed,
-            _ => return false,
+        let Verdict::Failed(failed) = judge(self.op, &trial, self.kernel) else { return false };
+        let failed = failed.showing(self.smallest.flaw());
+        let is_alike = (failed.kind, failed.flaw()) == (self.smallest.kind, self.smallest.flaw());
+        if is_alike {
+            self.smallest = failed;
         }
-        true
+        is_alike
+    }
+
+    /// Takes most of each axis off a bulky case, the shortest axis first, so that later tries are quick.
+    fn halves(&mut self) {
+        let axes = self.op.axes(&self.case());
+        let mut order: Vec<usize> = (0..axes.len()).collect();
+        order.sort_by_key(|&index| axes[index].len);
+        for index in order {
+            while let Some(axis) = self.op.axes(&self.case()).into_iter().nth(index) {
+                let mut cuts = [1..axis.len, axis.len / 2..axis.len].into_iter();
+                if axis.len < 2
+                    || !self.is_bulky()
+                    || self.is_spent()
+                    || !cuts.any(|cut| self.keeps((axis.remove)(cut)))
+                {
+                    break;
+                }
+            }
+        }
     }
 
     /// Drops the view hint, lowers ranks, and tries what the op itself suggests.
@@ -130,62 +168,73 @@ impl Shrinker<'_, '_> {
     }
 
     /// Cuts along each axis by falling powers of two, which keeps a tail a tail for as long as it can.
+    /// An offer's multiple of 96, say, needs three times those.
     fn shapes(&mut self) {
+        let odd_part = |step: usize| step >> step.trailing_zeros();
+        let units: BTreeSet<usize> = self.offered.multiples().map(odd_part).chain([1]).collect();
         for index in 0..self.op.axes(&self.case()).len() {
-            let mut size = usize::MAX;
-            while let Some(axis) =
-                self.op.axes(&self.case()).into_iter().nth(index).filter(|axis| axis.len > 0)
-            {
-                size = size.min(1 << axis.len.ilog2());
-                if size == 0 || self.is_spent() {
-                    break;
-                }
-                if !cuts(axis.len, size).any(|cut| self.keeps((axis.remove)(cut))) {
-                    size /= 2;
-                }
+            for &unit in &units {
+                self.cut_along(index, unit);
             }
         }
     }
 
-    /// The inputs whose elements can be edited, with the places that do not hold the filler.
-    fn contents(&self) -> Vec<(String, Vec<usize>)> {
-        let inputs =
-            self.smallest.trial.case.inputs.iter().filter(|(_, tensor)| tensor.dtype().bits() >= 8);
-        let places = |name, tensor: &Tensor| {
-            (0..tensor.len()).filter(|&index| tensor.bits(index) != self.op.filler(name)).collect()
-        };
-        inputs.map(|(name, tensor)| (name.to_owned(), places(name, tensor))).collect()
+    fn cut_along(&mut self, index: usize, unit: usize) {
+        let mut units = usize::MAX;
+        while let Some(axis) =
+            self.op.axes(&self.case()).into_iter().nth(index).filter(|axis| axis.len >= unit)
+        {
+            units = units.min(1 << (axis.len / unit).ilog2());
+            if units == 0 || self.is_spent() {
+                break;
+            }
+            let mut cuts = cuts(axis.len, units * unit, self.is_bulky());
+            if !cuts.any(|cut| !self.is_spent() && self.keeps((axis.remove)(cut))) {
+                units /= 2;
+            }
+        }
     }
 
-    fn keeps_bits(&mut self, input: &str, indices: &[usize], bits: u64) -> bool {
+    /// The inputs whose elements can be edited.
+    fn editable(&self) -> Vec<(String, Tensor)> {
+        let inputs = self.smallest.trial.case.inputs.iter();
+        let inputs = inputs.filter(|(_, tensor)| tensor.dtype().bits() >= 8);
+        inputs.map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect()
+    }
+
+    fn keeps_bits(&mut self, input: &str, indices: Range<usize>, bits: u64) -> bool {
         let case = self.case();
         // A scan's failure may have been narrowed to fewer tokens since the places were listed.
-        let tensor = case
-            .inputs
-            .get(input)
-            .filter(|tensor| indices.iter().all(|&index| index < tensor.len()));
+        let tensor = case.inputs.get(input).filter(|tensor| indices.end <= tensor.len());
         let changed = tensor.map(|tensor| with_bits(tensor, indices, bits));
         self.keeps(changed.map(|changed| case.with_input(input, changed)))
     }
 
     /// Replaces with the filler whatever does not matter: whole inputs, then halves, and so on.
     fn fill(&mut self) {
-        let mut groups = std::collections::VecDeque::from(self.contents());
-        while let Some((input, mut places)) = groups.pop_front().filter(|_| !self.is_spent()) {
-            if !places.is_empty()
-                && !self.keeps_bits(&input, &places, self.op.filler(&input))
-                && places.len() > 1
-            {
-                let second_half = places.split_off(places.len() / 2);
-                groups.extend([(input.clone(), places), (input, second_half)]);
+        let inputs = self.editable();
+        let whole = inputs.iter().map(|(name, tensor)| (name, tensor, 0..tensor.len()));
+        let mut parts: VecDeque<_> = whole.collect();
+        while let Some((input, tensor, range)) = parts.pop_front().filter(|_| !self.is_spent()) {
+            let filler = self.op.filler(input);
+            let matters = |&index: &usize| tensor.bits(index) != filler;
+            let Some(first) = range.clone().find(matters) else { continue };
+            let end = range.rev().find(matters).unwrap_or(first) + 1;
+            if !self.keeps_bits(input, first..end, filler) && end - first > 1 {
+                let middle = first.midpoint(end);
+                parts.extend([(input, tensor, first..middle), (input, tensor, middle..end)]);
             }
         }
     }
 
     /// Makes each remaining value plainer.
     fn values(&mut self) {
-        for (input, places) in self.contents().into_iter().filter(|(_, places)| places.len() <= FEW)
-        {
+        for (input, tensor) in self.editable() {
+            let matters = |&index: &usize| tensor.bits(index) != self.op.filler(&input);
+            let places: Vec<usize> = (0..tensor.len()).filter(matters).take(FEW + 1).collect();
+            if places.len() > FEW {
+                continue;
+            }
             for index in places {
                 let current = |shrinker: &Self| {
                     let tensor = shrinker
@@ -200,7 +249,7 @@ impl Shrinker<'_, '_> {
                 while current(self)
                     .unwrap_or_default()
                     .into_iter()
-                    .any(|bits| self.keeps_bits(&input, &[index], bits))
+                    .any(|bits| self.keeps_bits(&input, index..index + 1, bits))
                 {}
             }
         }

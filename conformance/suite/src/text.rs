@@ -65,6 +65,14 @@ pub fn suggestion<'a>(mistyped: &str, known: impl IntoIterator<Item = &'a str>) 
         .unwrap_or_default()
 }
 
+/// Whether a name looks like another one mistyped. Names that differ in a digit, such as `gemm_v1`
+/// and `gemm_v2`, are more likely to be two things.
+pub(crate) fn is_slip_of(typed: &str, name: &str) -> bool {
+    let digits = |text: &str| -> String { text.chars().filter(char::is_ascii_digit).collect() };
+    let distance = strsim::damerau_levenshtein(&typed.to_lowercase(), &name.to_lowercase());
+    distance <= 1 + name.len() / 10 && name.len() > 3 && digits(typed) == digits(name)
+}
+
 /// "1 case", "2 cases".
 pub fn counted(count: u64, noun: &str) -> String {
     let ending = if count == 1 {
@@ -75,6 +83,16 @@ pub fn counted(count: u64, noun: &str) -> String {
         "s"
     };
     format!("{count} {noun}{ending}")
+}
+
+/// A list that is cut short if it is long, such as "a, b, c and 4 more".
+pub(crate) fn some_of(items: impl IntoIterator<Item = String>) -> String {
+    const SHOWN: usize = 6;
+    let items: Vec<String> = items.into_iter().collect();
+    match items.len().checked_sub(SHOWN) {
+        Some(more @ 2..) => format!("{} and {more} more", items[..SHOWN].join(", ")),
+        _ => items.join(", "),
+    }
 }
 
 /// Rows with their columns lined up, two spaces apart. Colour codes take no width.

@@ -23,7 +23,7 @@ mod ops;
 
 use std::time::Duration;
 
-use bitexact_api::{Backend, BackendError, Case, Info, Tensors};
+use bitexact_api::{Backend, BackendError, Case, Info, Offer, Tensors, signature};
 
 use crate::call::Call;
 use crate::device::Device;
@@ -61,12 +61,31 @@ impl Cuda {
         self
     }
 
+    /// Offers no case of more than this many elements, since the emulator is slow. A scan's elements
+    /// each stand for a row of state, so it takes fewer.
+    #[must_use]
+    pub fn with_max_elements(mut self, most: usize) -> Self {
+        let has_offer =
+            |op: &&String| self.info.offers.iter().any(|offer| offer.as_json()["op"] == **op);
+        let others: Vec<Offer> =
+            self.info.ops.iter().filter(|op| !has_offer(op)).map(|op| Offer::new(op)).collect();
+        let limited = |offer: Offer| {
+            let own = offer.as_json()["limits"]["max"]["elements"]
+                .as_u64()
+                .map_or(most, |own| own as usize);
+            let share = if offer.as_json()["op"] == "state.scan" { most / 64 } else { most };
+            offer.with_max("elements", own.min(share))
+        };
+        self.info.offers = self.info.offers.drain(..).chain(others).map(limited).collect();
+        self
+    }
+
     fn new(name: &str, driver::Opened { context, description }: driver::Opened) -> Self {
         let info = Info::new(name, ops::ALL.iter().map(|&(op, _)| op))
             .with_version(env!("CARGO_PKG_VERSION"))
             .with_device(description)
             .validating();
-        Self { device: Device::new(&context), info }
+        Self { device: Device::new(&context), info: signature::taking_halves(info) }
     }
 }
 
@@ -84,6 +103,7 @@ impl Backend for Cuda {
     fn run_timed(&mut self, case: &Case) -> Result<(Tensors, Duration), BackendError> {
         let found = ops::ALL.iter().find(|&&(op, _)| op == case.op);
         let (_, launch) = found.ok_or_else(|| BackendError::unknown_op(case))?;
+        let case = &signature::widened(case);
         let mut call = Call::new(&mut self.device);
         launch(case, &mut call)?;
         call.finish(case)

@@ -14,7 +14,7 @@ mod state;
 
 use std::time::{Duration, Instant};
 
-use bitexact_api::{Backend, BackendError, Case, Info, Tensors};
+use bitexact_api::{Backend, BackendError, Case, Info, Tensors, signature};
 use tch::{Device, Kind, Tensor};
 
 use crate::call::{Call, Kernel};
@@ -62,10 +62,11 @@ impl Backend for Torch {
     fn info(&self) -> Info {
         let (name, device) =
             if self.device.is_cuda() { ("torch-cuda", "CUDA device 0") } else { ("torch", "CPU") };
-        Info::new(name, kernels().map(|&(op, _)| op))
+        let info = Info::new(name, kernels().map(|&(op, _)| op))
             .with_version("libtorch 2.11.0")
             .with_device(device)
-            .validating()
+            .validating();
+        signature::taking_halves(info)
     }
 
     fn run(&mut self, case: &Case) -> Result<Tensors, BackendError> {
@@ -78,6 +79,7 @@ impl Backend for Torch {
             .find(|(op, _)| *op == case.op)
             .ok_or_else(|| BackendError::unknown_op(case))?;
         let _no_gradients = tch::no_grad_guard();
+        let case = &signature::widened(case);
         let call = Call::new(case, self.device);
         let (outputs, time) = self.timed(|| kernel(&call));
         drop(call);

@@ -1,6 +1,7 @@
 //! The built-in backends, and choosing among them and other people's.
 
 mod cuda;
+mod hangup;
 mod torch;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,6 +11,7 @@ use anyhow::{Result, anyhow, bail};
 use bitexact_backend_half::{Half, KNOWN_DEVIATIONS};
 use bitexact_backend_simd::SimdBackend;
 use bitexact_files::FilesBackend;
+use bitexact_suite::Level;
 use bitexact_suite::tool::{self, Candidate, DEFAULT_TIMEOUT, Expectations, suggestion};
 use clap::Args;
 
@@ -21,13 +23,18 @@ pub(crate) fn was_interrupted() -> bool {
 
 /// The first Ctrl-C kills every child and lets the run end in order. The second ends it at once.
 fn handle_interrupts() -> Result<()> {
-    Ok(ctrlc::set_handler(|| {
+    let is_under_nohup = hangup::ignore();
+    ctrlc::set_handler(|| {
         let is_second = INTERRUPTED.swap(true, Ordering::SeqCst);
         tool::interrupt();
         if is_second {
             std::process::exit(130);
         }
-    })?)
+    })?;
+    if is_under_nohup {
+        hangup::ignore();
+    }
+    Ok(())
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {
@@ -53,6 +60,8 @@ pub(crate) struct Choice {
 pub(crate) struct Backends {
     /// The torch backends, if this binary links them.
     pub(crate) torch: Option<[Candidate; 2]>,
+    /// The level that they are wanted for. The emulator offers less at the quick one.
+    pub(crate) level: Level,
 }
 
 impl Backends {
@@ -62,7 +71,7 @@ impl Backends {
             .with_known_failures(Expectations::parse(KNOWN_DEVIATIONS)?);
         let mut all = vec![half, Candidate::new("simd", || Ok(SimdBackend::default()))];
         all.extend(self.torch.clone().unwrap_or_else(|| torch::hand_over_or_explain(wants_torch)));
-        all.extend(cuda::candidates());
+        all.extend(cuda::candidates(self.level));
         all.push(Candidate::new("files", || Ok(FilesBackend::new())));
         Ok(all)
     }
@@ -99,7 +108,7 @@ impl Backends {
     }
 
     pub(crate) fn serve(&self, name: &str) -> Result<u8> {
-        let candidate = match cuda::in_child(name) {
+        let candidate = match cuda::in_child(name, self.level) {
             Some(candidate) => candidate,
             None => named(&self.built_in(torch::NAMES.contains(&name))?, name)?,
         };

@@ -15,6 +15,12 @@ _LIBRARY_NAMES = {
 _WIRE_NAMES = {library: wire for wire, library in _LIBRARY_NAMES.items()}
 
 
+def wire_name(dtype: Any) -> str:
+    """The safetensors name for a library's dtype. Any other name is left for the suite to refuse."""
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    return _WIRE_NAMES.get(name, name)
+
+
 class Library(Protocol):
     def dtype(self, dtype: Any) -> Any:
         """The library's dtype for a safetensors name, or for one of its own."""

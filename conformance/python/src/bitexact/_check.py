@@ -5,7 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from . import _channel
@@ -23,12 +23,16 @@ def check(
     report: File | None = None,
     timeout: int | None = None,
     validates: bool = False,
+    strict: bool = False,
+    classes: str | Iterable[str] = (),
+    cases: File | Iterable[File] = (),
 ) -> None:
     """Runs the suite on decorated functions, or on files of them.
 
     They run in a new process, so a crash or a hang fails one test and no more. A kernel that does
     not conform raises AssertionError with the suite's report, and a run that could check nothing
-    raises RuntimeError. The options are those of `bitexact run` and `serve`.
+    raises RuntimeError. The options are those of `bitexact run` and `serve`: `classes` is
+    `--class`, and it and `cases` take one value or several.
     """
     __tracebackhide__ = True
     if _channel.is_claimed():
@@ -40,6 +44,10 @@ def check(
     options = dict(level=level, seed=seed, op=op, expect=expect, report=report, timeout=timeout)
     command = [find_program(), "run", "--exec", shlex.join(backend)]
     command += [f"--{name}={value}" for name, value in options.items() if value is not None]
+    command += ["--strict"] if strict else []
+    command += [f"--class={glob}" for glob in ([classes] if isinstance(classes, str) else classes)]
+    folders = [cases] if isinstance(cases, str | os.PathLike) else cases
+    command += [f"--cases={os.fspath(folder)}" for folder in folders]
 
     # pytest adds folders to sys.path, and the kernel's file may import from them.
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}

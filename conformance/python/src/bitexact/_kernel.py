@@ -3,14 +3,14 @@
 import inspect
 import operator
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from ._arrays import Library, NumPy, Torch, to_tensor
+from ._arrays import Library, NumPy, Torch, to_tensor, wire_name
 from ._errors import KernelFault, Rejects
 from ._memory import Guarded
-from ._ops import OUTPUTS, STANDARD_DIALECTS
+from ._ops import OUTPUTS, DEFAULT_DIALECTS
 from ._wire import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,6 +50,19 @@ class Kernel:
     device: Any
     offers: Mapping[str, Collection[object]]
     views: Collection[str]
+    dtypes: Sequence[str] | None
+    limits: Mapping[str, Any] | None
+
+    def offer(self) -> dict[str, Any]:
+        """Its entry in the greeting. The suite checks it, and names whatever it does not know."""
+        entry: dict[str, Any] = {"op": self.op}
+        if self.offers:
+            entry["attrs"] = {name: list(values) for name, values in self.offers.items()}
+        if self.dtypes is not None:
+            entry["dtypes"] = list(self.dtypes)
+        if self.limits is not None:
+            entry["limits"] = dict(self.limits)
+        return entry
 
     def library(self) -> Library:
         return NumPy() if self.device is None else Torch(self.device)
@@ -121,6 +134,8 @@ def kernel(
     *,
     device: Any = None,
     offers: Mapping[str, Any] | None = None,
+    dtypes: str | Iterable[Any] | None = None,
+    limits: Mapping[str, Any] | None = None,
     views: Collection[str] = _VIEWS,
 ) -> Callable[[Function], Function]:
     """Registers a function as an implementation of `op`, and leaves the function as it is.
@@ -131,13 +146,21 @@ def kernel(
 
     device: None for NumPy arrays, or a PyTorch device such as "cpu" or "cuda" for tensors.
     offers: For each attribute, the value or list of values that the function implements. A
-        function that neither takes nor offers a dialect attribute follows the standard's.
+        function that neither takes nor offers a dialect attribute follows our default.
+    dtypes: The dtypes that it takes its main float input in, as "BF16" or torch.bfloat16. The
+        default is F32.
+    limits: The shapes and values that it takes, as in {"rank": [2], "multiple": {"columns": 128},
+        "min": {"rows": 1}, "max": {"elements": 2**20}, "without": ["nan", "subnormal"]}.
     views: The layouts that its inputs may have besides the plain one.
     """
     if not isinstance(op, str):
         raise TypeError('expected the name of an op, as in @bitexact.kernel("cast.f32_to_f16")')
     if not set(views) <= set(_VIEWS):
         raise ValueError(f"views: expected some of {list(_VIEWS)}, found {views!r}")
+    names = None
+    if dtypes is not None:
+        is_list = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
+        names = [wire_name(dtype) for dtype in (dtypes if is_list else [dtypes])]
 
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters
@@ -145,13 +168,13 @@ def kernel(
         if kinds & {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL}:
             raise TypeError(f"{op}: expected parameters that can be passed by name")
         offered: dict[str, Collection[object]] = {}
-        for name, standard in STANDARD_DIALECTS.get(op, {}).items():
+        for name, default in DEFAULT_DIALECTS.get(op, {}).items():
             if name not in parameters and inspect.Parameter.VAR_KEYWORD not in kinds:
-                offered[name] = [standard]
+                offered[name] = [default]
         for name, values in (offers or {}).items():
-            one = isinstance(values, str | int)
-            offered[name] = [values] if one else list(values)
-        REGISTERED.append(Kernel(op, function, parameters, device, offered, views))
+            is_one = isinstance(values, str | Mapping) or not isinstance(values, Iterable)
+            offered[name] = [values] if is_one else list(values)
+        REGISTERED.append(Kernel(op, function, parameters, device, offered, views, names, limits))
         return function
 
     return register

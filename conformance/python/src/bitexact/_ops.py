@@ -31,7 +31,7 @@ OUTPUTS: dict[str, dict[str, str]] = {
 }
 """Each op's outputs and their dtypes, in the order of its signature."""
 
-STANDARD_DIALECTS: dict[str, dict[str, str]] = {
+DEFAULT_DIALECTS: dict[str, dict[str, str]] = {
     "fp8.encode": {"overflow": "nonfinite"},
     "gguf.quantize": {"dialect": "reference"},
     "mx.quantize": {"scale_rule": "floor", "ties": "even"},

@@ -10,7 +10,7 @@ from typing import Any
 from . import _channel
 from ._errors import KernelFault, Rejects, Unsupported
 from ._kernel import REGISTERED, Kernel, kernels_of
-from ._ops import STANDARD_DIALECTS
+from ._ops import DEFAULT_DIALECTS
 from ._wire import Frame, decode, read_frame, write_frame
 
 
@@ -39,18 +39,31 @@ def serve(
         "ops": json.dumps(sorted({kernel.op for kernel in kernels})),
         "device": ", ".join(sorted({kernel.library().device_name() for kernel in kernels})),
     }
+    # An op that nothing limits needs no offer, and may then decline whole attribute values.
+    limited = {kernel.op for kernel in kernels if len(kernel.offer()) > 1}
+    offering = [kernel for kernel in kernels if kernel.op in limited]
+    if offering:
+        greeting["offers"] = json.dumps([kernel.offer() for kernel in offering], default=_plain)
     if version is not None:
         greeting["version"] = version
     if validates:
         greeting["validates"] = "true"
     write_frame(channel.replies, Frame(greeting))
     while (request := read_frame(channel.requests)) is not None:
-        write_frame(channel.replies, _reply(kernels, request))
+        write_frame(channel.replies, _reply(kernels, offering, request))
 
 
-def _reply(kernels: list[Kernel], request: bytes) -> Frame:
+def _plain(value: Any) -> Any:
+    """JSON for a NumPy number, a set or a range in an offer."""
+    return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+def _reply(kernels: list[Kernel], offering: list[Kernel], request: bytes) -> Frame:
     try:
-        return _run(kernels, decode(request))
+        frame = decode(request)
+        if "offer" in frame.metadata:
+            return _run([offering[int(frame.metadata["offer"])]], frame)
+        return _run(kernels, frame)
     except Rejects as reason:
         return Frame({"rejects": str(reason)})
     except Unsupported as reason:
@@ -64,7 +77,7 @@ def _reply(kernels: list[Kernel], request: bytes) -> Frame:
 
 def _run(kernels: list[Kernel], request: Frame) -> Frame:
     op = request.metadata["op"]
-    attrs = STANDARD_DIALECTS.get(op, {}) | json.loads(request.metadata["attrs"])
+    attrs = DEFAULT_DIALECTS.get(op, {}) | json.loads(request.metadata["attrs"])
     inputs = {name[3:]: tensor for name, tensor in request.tensors.items() if name[:3] == "in."}
     reason: str | None = f"the op {op} is not implemented"
     for kernel in kernels:

@@ -7,9 +7,10 @@ use bitexact_api::{Backend, BackendError, Case, Info, Tensors};
 use super::Outcome;
 use crate::error::Error;
 use crate::judge::{self, Verdict};
-use crate::op::{Contract, Draw, Op, Trial, Workload};
+use crate::offer;
+use crate::op::{Draw, Op, Trial, Workload};
+use crate::ops;
 use crate::run::{call, op_names};
-use crate::{compare, ops};
 
 /// One workload of one op. Its data is made by [`Benchmark::prepare`], because it may be large.
 pub struct Benchmark {
@@ -35,13 +36,13 @@ impl Benchmark {
     /// Makes the case, which is the same in every run, and the oracle's answer.
     pub fn prepare(&self) -> Result<Prepared, Error> {
         let label = format!("{} {}", self.op(), self.name());
-        let Trial { case, .. } = (self.workload.make)(&mut Draw::seeded(&label));
+        let mut trial = (self.workload.make)(&mut Draw::seeded(&label));
         let refused = |reason| Error(format!("the oracle refuses the workload {label}: {reason}"));
-        let expected = self.op.oracle(&case).map_err(refused)?;
-        let contract = self.op.contract_of_call(&case);
-        let contract = contract
+        let expected = trial.expected(self.op).clone().map_err(refused)?;
+        let contract = self.op.contract_of_call(&trial.case);
+        trial.contract = contract
             .ok_or_else(|| Error(format!("one call on the workload {label} cannot be judged")))?;
-        Ok(Prepared { op: self.op, trial: Trial { case, contract }, expected })
+        Ok(Prepared { op: self.op, trial, expected })
     }
 }
 
@@ -65,7 +66,21 @@ impl Prepared {
 
     /// One timed call whose outputs are then judged.
     pub fn check(&self, backend: &mut dyn Backend) -> Result<(), Outcome> {
-        self.judge(&self.time(backend)?.0)
+        let offered = self.as_offered_by(&backend.info())?;
+        offered.judge(&offered.time(backend)?.0)
+    }
+
+    /// The same data, judged as a backend's offer asks, unless it lies outside that.
+    pub(super) fn as_offered_by(&self, info: &Info) -> Result<Self, Outcome> {
+        let offers = offer::of_backend(info).map_err(|reason| Outcome::NotTimed { reason })?;
+        let own = offers.iter().find(|offered| offered.op.name() == self.op.name());
+        let trial = own.and_then(|offered| offered.admitted(self.trial.clone()));
+        let reason = "the workload is outside its offer".to_owned();
+        Ok(Self {
+            trial: trial.ok_or(Outcome::NotTimed { reason })?,
+            expected: self.expected.clone(),
+            ..*self
+        })
     }
 
     pub(super) fn time(&self, backend: &mut dyn Backend) -> Result<(Tensors, Duration), Outcome> {
@@ -76,12 +91,7 @@ impl Prepared {
     }
 
     pub(super) fn judge(&self, got: &Tensors) -> Result<(), Outcome> {
-        if matches!(self.trial.contract, Contract::Oracle) {
-            // The oracle takes far longer than any backend, so its one answer serves them all.
-            let compared = compare::outputs(self.op, self.case(), &self.expected, got);
-            return compared.map_err(|mismatch| Outcome::Failed { reason: mismatch.message });
-        }
-        match self.op.judge(&self.trial, &mut |_| Ok(got.clone())) {
+        match judge::judge(self.op, &self.trial, &mut |_| Ok(got.clone())) {
             Verdict::Passed(_) => Ok(()),
             other => Err(outcome_of(other)),
         }

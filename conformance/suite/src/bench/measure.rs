@@ -11,8 +11,9 @@ use super::sampling::{HostCopy, ROUNDS, Samples};
 use super::{BenchOptions, Entrant, Outcome, Prepared, Speed, Timing};
 
 /// A backend's times so far.
-#[derive(Default)]
 struct Progress {
+    /// The workload, judged as this backend's offer asks.
+    prepared: Prepared,
     kernel: Samples,
     device_copy: Samples,
     /// The last outputs that were judged right.
@@ -21,13 +22,8 @@ struct Progress {
 
 impl Progress {
     /// The turn's last outputs are judged, so a backend that goes wrong once warm gets no number.
-    fn take_turn(
-        &mut self,
-        backend: &mut dyn Backend,
-        prepared: &Prepared,
-        budget: Duration,
-    ) -> Result<(), Outcome> {
-        let mut last = None;
+    fn take_turn(&mut self, backend: &mut dyn Backend, budget: Duration) -> Result<(), Outcome> {
+        let (prepared, mut last) = (&self.prepared, None);
         self.kernel.take_turn(budget, || {
             // Freed first, so that every backend can reuse its last output's memory.
             last = None;
@@ -36,8 +32,8 @@ impl Progress {
                 time
             })
         })?;
-        self.accept(prepared, last)?;
         let half = prepared.bytes() / 2;
+        self.accept(last)?;
         if backend.time_device_copy(half).is_some() {
             let failed =
                 |error| Outcome::Failed { reason: format!("a copy on its device failed: {error}") };
@@ -48,9 +44,9 @@ impl Progress {
         Ok(())
     }
 
-    fn accept(&mut self, prepared: &Prepared, outputs: Option<Tensors>) -> Result<(), Outcome> {
+    fn accept(&mut self, outputs: Option<Tensors>) -> Result<(), Outcome> {
         if let Some(outputs) = outputs.filter(|outputs| Some(outputs) != self.accepted.as_ref()) {
-            prepared.judge(&outputs)?;
+            self.prepared.judge(&outputs)?;
             self.accepted = Some(outputs);
         }
         Ok(())
@@ -83,9 +79,11 @@ pub(super) fn measure(
     options: &BenchOptions,
 ) -> Vec<Outcome> {
     let start = |entrant: &mut &mut Entrant| {
-        let (mut progress, (outputs, _)) =
-            (Progress::default(), prepared.time(entrant.backend.as_mut())?);
-        progress.accept(prepared, Some(outputs))?;
+        let own = prepared.as_offered_by(&entrant.backend.info())?;
+        let (outputs, _) = own.time(entrant.backend.as_mut())?;
+        let (kernel, device_copy) = Default::default();
+        let mut progress = Progress { prepared: own, kernel, device_copy, accepted: None };
+        progress.accept(Some(outputs))?;
         settle_heap(|| prepared.time(entrant.backend.as_mut()).map(drop))?;
         Ok(progress)
     };
@@ -102,8 +100,7 @@ pub(super) fn measure(
         }
         for (entrant, state) in entrants.iter_mut().zip(&mut states) {
             if let Ok(progress) = state
-                && let Err(outcome) =
-                    progress.take_turn(entrant.backend.as_mut(), prepared, options.time)
+                && let Err(outcome) = progress.take_turn(entrant.backend.as_mut(), options.time)
             {
                 *state = Err(outcome);
             }

@@ -10,8 +10,7 @@ use super::{BenchResults, Benchmark, Measurement, Outcome};
 use crate::error::Error;
 use crate::exec::is_interrupted;
 use crate::op::Op;
-use crate::ops;
-use crate::report::{BackendReport, Report};
+use crate::report::{BackendReport, OpReport, Report};
 use crate::run::{Candidate, Options, Plan, Progress, glob_matches, run_plan, select_ops};
 use crate::text::counted;
 
@@ -83,8 +82,9 @@ impl Entrant {
             );
             return Some(Outcome::Failed { reason });
         }
-        let reason = "it passes no case of the quick level".to_owned();
-        (counts.passed == 0).then_some(Outcome::NotTimed { reason })
+        let is_checked = checked.op(benchmark.op()).is_some_and(OpReport::has_compared);
+        let reason = "it passes no case of the quick level that has any elements".to_owned();
+        (counts.passed == 0 || !is_checked).then_some(Outcome::NotTimed { reason })
     }
 }
 
@@ -118,11 +118,9 @@ impl BenchSession {
 
         let mut timed_ops: Vec<&dyn Op> = benchmarks.iter().map(|benchmark| benchmark.op).collect();
         timed_ops.dedup_by_key(|op| op.name());
-        let plan = Plan {
-            ops: timed_ops.into_iter().map(|op| (op, ops::classes(op))).collect(),
-            shrinks: true,
-        };
-        let report = run_plan(Report::new(suite), &real, &plan, suite, &mut |_| {});
+        let mut plan = Plan::new(suite)?;
+        plan.ops = timed_ops;
+        let report = run_plan(&real, &plan, suite, &mut |_| {});
 
         let (mut entrants, mut reports) = (Vec::new(), report.backends.iter());
         for opened in opened {

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bitexact_api::{Case, Tensors};
+use bitexact_api::{Case, Tensor, Tensors};
 
-use crate::compare::{self, Difference};
+use super::input_bytes;
+use crate::compare::{self, Flaw};
+use crate::exec::is_interrupted;
 use crate::judge::{Failed, Kind, Verdict, judge};
+use crate::op::floats::{Encoding, Float, widened};
 use crate::op::{Contract, Kernel, Op};
-use crate::report::{Float, attribute_keys};
+use crate::report::attribute_keys;
 
 /// A kind of value, with a test on an element's input, if it has one, and its right output.
 type ValueKind = (&'static str, fn(Option<Float>, Option<Float>) -> bool);
@@ -40,9 +43,11 @@ struct Elements {
     outputs: BTreeSet<String>,
     /// The most elements from a wrong one to the end of its output, itself included.
     from_end: usize,
+    /// The least flat index of a wrong one.
+    first: usize,
     largest_output: usize,
     value_kinds: [bool; VALUE_KINDS.len()],
-    largest_step: u64,
+    flaws: Vec<Flaw>,
 }
 
 fn extents(op: &dyn Op, case: &Case) -> BTreeMap<&'static str, usize> {
@@ -58,31 +63,38 @@ fn extents(op: &dyn Op, case: &Case) -> BTreeMap<&'static str, usize> {
 }
 
 impl Elements {
-    fn of(op: &dyn Op, case: &Case, expected: &Tensors, got: &Tensors) -> Self {
+    fn of(op: &dyn Op, failed: &Failed, expected: &Tensors, got: &Tensors) -> Self {
+        let (case, judged) = (&failed.trial.case, &widened(op, &failed.trial.case));
         let mut all = Self {
             outputs: BTreeSet::new(),
             from_end: 0,
+            first: usize::MAX,
             largest_output: 0,
             value_kinds: [true; VALUE_KINDS.len()],
-            largest_step: 0,
+            flaws: failed.mismatch.flaws(),
         };
-        for Difference { output, index, expected: right, got } in
-            compare::wrong_elements(op, case, expected, got)
-        {
-            let tensor = &expected[output];
-            if !all.outputs.contains(output) {
-                all.outputs.insert(output.to_owned());
-            }
-            all.from_end = all.from_end.max(tensor.len() - index);
+        for (output, tensor) in expected.iter() {
+            let differences = compare::differences(output, tensor, &got[output]);
+            let mut wrong = differences.filter(|each| !op.tolerates(judged, each)).peekable();
+            let Some(first) = wrong.peek() else { continue };
+            all.outputs.insert(output.to_owned());
+            all.from_end = all.from_end.max(tensor.len() - first.index);
+            all.first = all.first.min(first.index);
             all.largest_output = all.largest_output.max(tensor.len());
-            all.largest_step = all.largest_step.max(right.abs_diff(got));
-            let mut inputs = case.inputs.iter().filter(|(_, input)| input.len() == tensor.len());
-            let input = inputs
-                .by_ref()
-                .filter_map(|(_, input)| Float::new(input.dtype(), input.bits(index)))
-                .last();
-            for (holds, (_, test)) in all.value_kinds.iter_mut().zip(VALUE_KINDS) {
-                *holds = *holds && test(input, Float::new(tensor.dtype(), right));
+
+            let encoding = Encoding::of(op, case, output, tensor.dtype());
+            let inputs = case.inputs.iter().filter(|(_, input)| input.len() == tensor.len());
+            let with_encoding = |(name, input): (&str, &'_ Tensor)| {
+                Some((input.clone(), Encoding::of(op, case, name, input.dtype())?))
+            };
+            let input = inputs.filter_map(with_encoding).last();
+            while let Some(each) = wrong.next().filter(|_| all.value_kinds.contains(&true)) {
+                let input =
+                    input.as_ref().map(|(input, encoding)| encoding.decode(input.bits(each.index)));
+                let right = encoding.map(|encoding| encoding.decode(each.expected));
+                for (holds, (_, test)) in all.value_kinds.iter_mut().zip(VALUE_KINDS) {
+                    *holds = *holds && test(input, right);
+                }
             }
         }
         all
@@ -101,13 +113,27 @@ impl Symptom {
             is_replay: matches!(contract, Contract::Replay(_)),
             attrs: attribute_keys(&case.attrs),
             extents: extents(op, case),
-            elements: outputs.map(|(expected, got)| Elements::of(op, case, expected, got)),
+            elements: outputs.map(|(expected, got)| Elements::of(op, failed, expected, got)),
         }
     }
 }
 
-fn is_repeatable(op: &dyn Op, failed: &Failed, kernel: &mut Kernel<'_>) -> bool {
-    (0..6).all(|_| matches!(judge(op, &failed.trial, kernel), Verdict::Failed(again) if again.got == failed.got))
+/// Whether it gives the same outputs each time. A call that gives none says nothing about that.
+pub(crate) fn is_repeatable(op: &dyn Op, failed: &Failed, kernel: &mut Kernel<'_>) -> bool {
+    let tries = if input_bytes(&failed.trial.case) > 1 << 20 { 1 } else { 6 };
+    for _ in 0..tries {
+        match judge(op, &failed.trial, kernel) {
+            Verdict::Passed(_) => return false,
+            Verdict::Failed(again)
+                if again.kind == Kind::WrongValues && again.got != failed.got =>
+            {
+                return false;
+            }
+            Verdict::Failed(again) if again.kind == Kind::WrongValues => {}
+            _ => break,
+        }
+    }
+    true
 }
 
 /// Remarks such as "only subnormals", about the failures of the same kind as `smallest`.
@@ -118,7 +144,21 @@ pub(crate) fn describe(
     passed_with: &BTreeSet<String>,
     kernel: &mut Kernel<'_>,
 ) -> Vec<String> {
-    if smallest.kind == Kind::WrongValues && !is_repeatable(op, smallest, kernel) {
+    if let calls @ 1.. = smallest.trial.before.len() {
+        let calls = crate::text::counted(calls as u64, "earlier call");
+        return vec![format!(
+            "only after {calls}, which the replay makes too: something is kept between calls"
+        )];
+    }
+    let is_flaky = smallest.kind == Kind::WrongValues
+        && !is_interrupted()
+        && !is_repeatable(op, smallest, kernel);
+    if is_interrupted() {
+        return vec![
+            "unknown: the run was interrupted before this failure was examined".to_owned(),
+        ];
+    }
+    if is_flaky {
         return vec!["not repeatable: the same input gives different outputs, as with a race or uninitialised memory".to_owned()];
     }
     let symptoms: Vec<&Symptom> =
@@ -149,7 +189,8 @@ pub(crate) fn describe(
         let extent = |symptom: &Symptom| symptom.extents.get(name).copied().unwrap_or(0);
         if len > 1 && all(&|symptom| extent(symptom) >= len) && (name != "element" || has_one_axis)
         {
-            remarks.push(format!("only from {name} {} on, in the cases that were run", len - 1));
+            let least = crate::text::counted(len as u64, name);
+            remarks.push(format!("only with at least {least}, in the cases that were run"));
         } else if len == 0 && all(&|symptom| symptom.extents.values().any(|&len| len == 0)) {
             remarks.push("only empty inputs".to_owned());
         }
@@ -191,13 +232,20 @@ fn about_elements(elements: &[&Elements], output_count: usize) -> Vec<String> {
         }
         _ => {}
     }
+    let first = elements.iter().map(|each| each.first).min().unwrap_or(0);
+    if first >= 16 && most(|each| each.from_end) > 1 {
+        remarks.push(format!("never before element {first} of an output, counted from 0"));
+    }
     let kind = VALUE_KINDS
         .iter()
         .enumerate()
         .find(|&(index, _)| elements.iter().all(|each| each.value_kinds[index]));
     remarks.extend(kind.map(|(_, (name, _))| format!("only {name}")));
-    if elements.iter().all(|each| each.largest_step == 1) {
+    let is_only = |flaw| elements.iter().all(|each| each.flaws == [flaw]);
+    if is_only(Flaw::OneStep) {
         remarks.push("never by more than one step, as with a wrong rounding".to_owned());
+    } else if is_only(Flaw::SignOfZero) {
+        remarks.push("only in the sign of a zero".to_owned());
     }
     remarks
 }

@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 use bitexact_api::protocol::{read_frame, write_frame};
 use bitexact_api::{BackendError, Container};
 
-use super::{StderrLog, is_interrupted};
+use super::{ProcessLog, is_interrupted};
+
+type StderrLog = Arc<Mutex<Vec<u8>>>;
 
 /// No reply to any case is larger than this.
 const LARGEST_FRAME: u64 = 6 << 30;
@@ -26,7 +28,7 @@ const POLL: Duration = Duration::from_millis(5);
 /// The process groups that are running.
 static RUNNING: Mutex<Vec<u32>> = Mutex::new(Vec::new());
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -52,6 +54,7 @@ pub(super) struct Child {
     replies: Receiver<io::Result<Option<Container>>>,
     /// Standard error since the last request.
     recent: StderrLog,
+    log: Arc<ProcessLog>,
     stderr_reader: JoinHandle<()>,
 }
 
@@ -75,7 +78,7 @@ fn wait_until(limit: Duration, mut is_done: impl FnMut() -> bool) {
 }
 
 impl Child {
-    pub(super) fn spawn(words: &[String], log: StderrLog) -> Result<Self, String> {
+    pub(super) fn spawn(words: &[String], log: Arc<ProcessLog>) -> Result<Self, String> {
         let (program, arguments) = words.split_first().ok_or("the command is empty")?;
         let mut command = Command::new(program);
         command.args(arguments).env("BITEXACT_BACKEND", "1");
@@ -105,9 +108,9 @@ impl Child {
             move || while received.send(read_frame(&mut stdout, LARGEST_FRAME)).is_ok() {},
         );
         let recent = StderrLog::default();
-        let logs = [log, Arc::clone(&recent)];
+        let logs = [Arc::clone(&log.stderr), Arc::clone(&recent)];
         let stderr_reader = thread::spawn(move || keep_tail(stderr, logs));
-        Ok(Self { process, requests: Some(requests), replies, recent, stderr_reader })
+        Ok(Self { process, requests: Some(requests), replies, recent, log, stderr_reader })
     }
 
     /// Queues a request. If the child has gone, `receive` says so.
@@ -182,7 +185,14 @@ impl Drop for Child {
     fn drop(&mut self) {
         // Closing its input is how a backend is told to finish.
         self.requests = None;
+        let was_killed = !locked(&RUNNING).contains(&self.process.id());
         wait_until(GRACE, || self.has_exited());
+        let ending = match self.process.try_wait() {
+            Ok(Some(status)) if status.success() => None,
+            Ok(Some(status)) => Some(format!("its process ended badly ({status})")),
+            _ => Some(format!("its process was still running after {} s", GRACE.as_secs())),
+        };
+        *locked(&self.log.bad_exit) = ending.filter(|_| !was_killed);
         self.kill();
     }
 }

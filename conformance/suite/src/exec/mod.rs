@@ -9,7 +9,8 @@ use std::time::Duration;
 use bitexact_api::protocol::{parse_greeting, parse_reply};
 use bitexact_api::{Backend, BackendError, Case, Container, Info, Tensors};
 
-use self::child::Child;
+use self::child::{Child, locked};
+use crate::offer::{self, Offered};
 
 /// The wait for one reply. It is long, because a first call may compile a kernel.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -29,19 +30,40 @@ pub(crate) fn is_interrupted() -> bool {
     INTERRUPTED.load(Ordering::SeqCst)
 }
 
-/// The end of what a backend's processes have written to standard error.
-pub(crate) type StderrLog = Arc<Mutex<Vec<u8>>>;
+/// What a backend's processes have left behind.
+#[derive(Default)]
+pub(crate) struct ProcessLog {
+    /// The end of standard error.
+    stderr: Arc<Mutex<Vec<u8>>>,
+    bad_exit: Mutex<Option<String>>,
+}
+
+impl ProcessLog {
+    pub(crate) fn stderr_text(&self) -> String {
+        String::from_utf8_lossy(&locked(&self.stderr)).into_owned()
+    }
+
+    pub(crate) fn take_bad_exit(&self) -> Option<String> {
+        locked(&self.bad_exit).take()
+    }
+}
 
 pub(crate) struct ExecBackend {
     words: Vec<String>,
     timeout: Duration,
-    log: StderrLog,
+    log: Arc<ProcessLog>,
     info: Info,
+    /// Empty if the offers are invalid, which the runner reports.
+    offered: Vec<Offered>,
     /// `None` after a crash, until the next case starts a new one.
     child: Option<Child>,
 }
 
-fn start(words: &[String], timeout: Duration, log: &StderrLog) -> Result<(Child, Info), String> {
+fn start(
+    words: &[String],
+    timeout: Duration,
+    log: &Arc<ProcessLog>,
+) -> Result<(Child, Info), String> {
     let mut child = Child::spawn(words, Arc::clone(log))?;
     let greeting = child
         .receive(timeout.max(SHORTEST_START))
@@ -55,10 +77,12 @@ impl ExecBackend {
     pub(crate) fn open(
         words: &[String],
         timeout: Duration,
-        log: &StderrLog,
+        log: &Arc<ProcessLog>,
     ) -> Result<Self, String> {
         let (child, info) = start(words, timeout, log)?;
-        Ok(Self { words: words.to_vec(), timeout, log: Arc::clone(log), info, child: Some(child) })
+        let offered = offer::of_backend(&info).unwrap_or_default();
+        let (words, log) = (words.to_vec(), Arc::clone(log));
+        Ok(Self { words, timeout, log, info, offered, child: Some(child) })
     }
 
     fn exchange(&mut self, case: &Case) -> Result<(Tensors, Option<Duration>), BackendError> {
@@ -72,7 +96,11 @@ impl ExecBackend {
                     .0
             }
         };
-        child.send(Container::from_case(case));
+        let of_op = self.offered.iter().find(|offered| offered.op.name() == case.op);
+        child.send(match of_op.and_then(|offered| offered.index_for(case)) {
+            Some(index) => Container::from_case(case).with_text("offer", index.to_string()),
+            None => Container::from_case(case),
+        });
         let reply = child.receive(self.timeout)?;
         let answer = parse_reply(&reply).map_err(|error| match error {
             BackendError::Error(message) => BackendError::Error(message + &child.recent_stderr()),

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use bitexact_api::{Case, Tensors, View};
+use bitexact_api::{Case, View};
 use proptest::prelude::{Just, Strategy};
 use proptest::strategy::ValueTree;
 use serde::{Deserialize, Serialize};
 
-use super::Draw;
 use super::draw::seeded_runner;
+use super::{Contract, Draw, Law, Trial};
 
 /// How much is tested. Each level includes the one before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub enum Level {
     /// Every class and every size, in seconds.
     #[default]
     Quick,
-    /// Ten times as many generated cases, and all of a checkpoint.
+    /// Ten times as many generated cases, larger shapes, and all of a checkpoint.
     Full,
     /// Also every input of each cast, every rounding boundary, and offsets past 2^31.
     Exhaustive,
@@ -35,65 +35,6 @@ impl Level {
     }
 }
 
-/// A property of an op's outputs that is stated without the op's own oracle.
-#[derive(Debug)]
-pub(crate) struct Law {
-    /// The name of its class. It starts with `law-`.
-    pub(crate) name: &'static str,
-    /// It is given outputs whose names, dtypes and shapes are right.
-    pub(crate) holds: fn(&Case, &Tensors) -> Result<(), String>,
-}
-
-/// What is demanded of a backend.
-#[derive(Clone, Debug)]
-pub(crate) enum Contract {
-    /// The oracle's outputs, under the op's comparison rule.
-    Oracle,
-    /// That, and a law.
-    Law(&'static Law),
-    /// A refusal.
-    Refusal,
-    /// Each token lies within the oracle's intervals, starting from the backend's own state.
-    Bounded,
-    /// The same bits for the whole sequence, for pieces of these lengths, and token by token.
-    Replay(Vec<usize>),
-    /// The same bits on a second run from the same state.
-    Rerun,
-}
-
-impl Contract {
-    /// The lengths of the pieces that `splits` cuts so many tokens into. The last piece takes
-    /// what is left, so that the same splits serve while a failure shrinks.
-    pub(crate) fn pieces(splits: &[usize], tokens: usize) -> Vec<usize> {
-        let mut left = tokens;
-        let take = |&len: &usize| {
-            let len = len.min(left);
-            left -= len;
-            (len > 0).then_some(len)
-        };
-        splits.iter().chain([&tokens]).filter_map(take).collect()
-    }
-}
-
-/// A case and its contract.
-#[derive(Clone, Debug)]
-pub(crate) struct Trial {
-    pub(crate) case: Case,
-    pub(crate) contract: Contract,
-}
-
-impl From<Case> for Trial {
-    fn from(case: Case) -> Self {
-        Self { case, contract: Contract::Oracle }
-    }
-}
-
-impl Trial {
-    pub(crate) fn with_case(&self, case: Case) -> Self {
-        Self { case, contract: self.contract.clone() }
-    }
-}
-
 /// When a class runs, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effort {
@@ -101,6 +42,8 @@ pub(crate) enum Effort {
     Seeded,
     /// At every level, once.
     Fixed,
+    /// This many trials at the quick level, and all of them at the higher ones.
+    Large(usize),
     /// At the exhaustive level, on all cores.
     Sweep,
     /// At the exhaustive level, if this many bytes of memory are free.
@@ -168,9 +111,8 @@ impl Class {
         items: impl IntoIterator<Item = Item>,
         make: impl Fn(&mut Draw, &Item) -> Case + Send + Sync + 'static,
     ) -> Self {
-        Self::each("invalid", items, move |draw, item| Trial {
-            case: make(draw, item),
-            contract: Contract::Refusal,
+        Self::each("invalid", items, move |draw, item| {
+            Trial::new(make(draw, item), Contract::Refusal)
         })
     }
 
@@ -180,14 +122,31 @@ impl Class {
         items: impl IntoIterator<Item = Item>,
         make: impl Fn(&mut Draw, &Item) -> Case + Send + Sync + 'static,
     ) -> Self {
-        Self::each(law.name, items, move |draw, item| Trial {
-            case: make(draw, item),
-            contract: Contract::Law(law),
+        Self::each(law.name, items, move |draw, item| {
+            Trial::new(make(draw, item), Contract::Law(law))
         })
     }
 
     pub(crate) fn with_effort(self, effort: Effort) -> Self {
         Self { effort, ..self }
+    }
+
+    /// Its trials, and then those of another.
+    pub(crate) fn followed_by(self, other: Self) -> Self {
+        let (first, own) = (self.count, self.make);
+        Self::fallible(&self.name, self.effort, first + other.count, move |draw, index| {
+            if index < first { own(draw, index) } else { other.make(draw, index - first) }
+        })
+    }
+
+    /// The number of different generators, which the higher levels go round again.
+    pub(crate) fn len(&self) -> usize {
+        self.count
+    }
+
+    /// The trial of one generator, with randomness from `draw`.
+    pub(crate) fn make(&self, draw: &mut Draw, index: usize) -> Made {
+        (self.make)(draw, index)
     }
 
     /// The `views` class: trials of the other classes under each layout hint.
@@ -215,6 +174,7 @@ impl Class {
         match (self.effort, level) {
             (Effort::Sweep | Effort::Huge(_), Level::Quick | Level::Full) => 0,
             (Effort::Seeded, Level::Full | Level::Exhaustive) => 10 * self.count,
+            (Effort::Large(quick), Level::Quick) => quick,
             _ => self.count,
         }
     }
@@ -232,7 +192,12 @@ impl Class {
     }
 
     /// Every trial of the quick level, for generators that cannot fail.
-    pub(crate) fn quick_trials(&self, op: &str, seed: u64) -> impl Iterator<Item = Trial> {
-        (0..self.count(Level::Quick)).filter_map(move |index| self.trial(op, seed, index).ok()?)
+    pub(crate) fn quick_trials(
+        &self,
+        op: &'static str,
+        seed: u64,
+    ) -> impl Iterator<Item = Trial> + use<> {
+        let class = self.clone();
+        (0..self.count(Level::Quick)).filter_map(move |index| class.trial(op, seed, index).ok()?)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use bitexact_api::{Element, Tensor};
+use bitexact_api::{Dtype, Element, Tensor};
 use proptest::prelude::{Rng, Strategy};
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
@@ -19,28 +19,33 @@ pub(super) fn seeded_runner(label: &str) -> TestRunner {
 
 /// A source of values. Tensors are filled from the generator directly, because a value tree for
 /// each of 2^17 elements would take most of a quick run.
-pub(crate) struct Draw(TestRunner);
+pub(crate) struct Draw {
+    runner: TestRunner,
+    /// The dtype that the main input is to be narrowed to. Ties and neighbours are found in it,
+    /// because narrowing an f32 tie would move it off the tie.
+    pub(crate) dtype: Dtype,
+}
 
 impl Draw {
     pub(super) fn new(rng: TestRng) -> Self {
-        Self(runner_with(rng))
+        Self { runner: runner_with(rng), dtype: Dtype::F32 }
     }
 
     pub(crate) fn seeded(label: &str) -> Self {
-        Self(seeded_runner(label))
+        Self { runner: seeded_runner(label), dtype: Dtype::F32 }
     }
 
     /// One value of a strategy that never rejects.
     pub(crate) fn sample<S: Strategy>(&mut self, strategy: S) -> S::Value {
-        strategy.new_tree(&mut self.0).expect("the strategy has no filter").current()
+        strategy.new_tree(&mut self.runner).expect("the strategy has no filter").current()
     }
 
     pub(crate) fn bits(&mut self) -> u32 {
-        self.0.rng().next_u32()
+        self.runner.rng().next_u32()
     }
 
     pub(crate) fn bits64(&mut self) -> u64 {
-        self.0.rng().next_u64()
+        self.runner.rng().next_u64()
     }
 
     /// From 0 to `end`, which is left out.

@@ -3,17 +3,30 @@
 mod axis;
 mod class;
 pub(crate) mod draw;
+pub(crate) mod floats;
+pub(crate) mod limits;
+pub(crate) mod scope;
+pub(crate) mod signature;
 pub(crate) mod sizes;
+pub(crate) mod tile;
+mod trial;
 pub(crate) mod values;
 pub(crate) mod variant;
 
-use bitexact_api::{Attrs, BackendError, Case, Tensor, Tensors};
+use bitexact_api::{Attrs, BackendError, Case, Offer, Tensor, Tensors};
 use bitexact_oracle::Refusal;
+use bitexact_oracle::float::Format;
 
 pub(crate) use self::axis::{Axis, without};
 pub use self::class::Level;
-pub(crate) use self::class::{Class, Contract, Effort, Law, Trial};
+pub(crate) use self::class::{Class, Effort, Made};
 pub(crate) use self::draw::Draw;
+pub(crate) use self::floats::Without;
+pub(crate) use self::limits::Limits;
+pub(crate) use self::scope::Scope;
+pub(crate) use self::signature::{Form, OfferedValues, Signature};
+pub(crate) use self::tile::{Steps, Tiling};
+pub(crate) use self::trial::{Contract, Law, Trial};
 pub(crate) use self::variant::Variant;
 use crate::compare::{self, Difference};
 use crate::judge::{self, Verdict};
@@ -32,14 +45,6 @@ pub(crate) fn refused(refusal: Refusal) -> BackendError {
 /// The case with each of these attributes set.
 pub(crate) fn with_attrs(case: &Case, attrs: &Attrs) -> Case {
     attrs.iter().fold(case.clone(), |case, (name, value)| case.with_attr(name, value.clone()))
-}
-
-/// An attribute that chooses among the behaviours of real libraries.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Dialects {
-    pub(crate) attr: &'static str,
-    /// Every value, with the standard's first.
-    pub(crate) values: &'static [&'static str],
 }
 
 /// A 2-D piece of a float tensor from a real checkpoint.
@@ -97,39 +102,110 @@ impl Workload {
 pub(crate) trait Op: Sync {
     fn name(&self) -> &'static str;
 
+    fn signature(&self) -> Signature;
+
     /// The oracle's outputs, or `Rejects` for any case that is invalid. It must never panic.
     fn oracle(&self, case: &Case) -> Answer;
 
-    /// The generated classes. The golden vectors and the view hints are added to these.
-    fn classes(&self) -> Vec<Class>;
+    /// The small generated classes, with the attribute values of `scope` and the plainest first.
+    /// They make their values in F32, on the grid of [`Draw::dtype`]. The suite narrows them, fits
+    /// them to the scope's limits, and adds the classes that all ops share.
+    fn classes(&self, scope: &Scope) -> Vec<Class>;
 
     /// Executable faults, and legal variants that must not be mistaken for faults.
     fn variants(&self) -> Vec<Variant>;
+
+    /// What the kernels of the fault catalogue offer. Faults that need another dtype need it here.
+    fn catalogue_offers(&self) -> Vec<Offer> {
+        let signature = self.signature();
+        let choices = signature.attrs.iter().filter(|attr| !attr.choices().is_empty());
+        vec![choices.fold(Offer::new(self.name()), |offer, attr| {
+            offer.with_attr(attr.name, attr.choices())
+        })]
+    }
+
+    /// Whether one of the faults that all ops share would show in this op's outputs.
+    fn can_have(&self, _fault: &str) -> bool {
+        true
+    }
+
+    /// A kernel with both faults, where running each alone and overlaying the outputs would not
+    /// give the same.
+    fn combined(&self, _first: &Variant, _second: &Variant) -> Option<Variant> {
+        None
+    }
 
     /// The benchmark cases.
     fn workloads(&self) -> Vec<Workload> {
         Vec::new()
     }
 
-    /// A case made from real weights, if that makes sense. The oracle may refuse it.
-    fn on_weights(&self, _weights: &Weights, _draw: &mut Draw) -> Option<Trial> {
+    /// A case made from real weights for the one setting of `scope`, if that makes sense. The suite
+    /// sets that setting's attributes afterwards, and the oracle may refuse the case.
+    fn on_weights(&self, _scope: &Scope, _weights: &Weights, _draw: &mut Draw) -> Option<Trial> {
         None
     }
 
-    /// The same under one of the op's settings. Override it if the inputs depend on the setting.
-    fn on_weights_for(&self, setting: &Attrs, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
-        self.on_weights(weights, draw)
-            .map(|trial| trial.with_case(with_attrs(&trial.case, setting)))
+    /// The most weights that can have gone into a case from [`Op::on_weights`].
+    fn weights_in(&self, case: &Case) -> usize {
+        self.shape(case).map_or(0, |shape| shape.iter().product())
     }
 
-    /// The attributes that choose a dialect.
-    fn dialects(&self) -> &'static [Dialects] {
-        &[]
+    /// The combinations of attributes for an offer, whose names and listed values have been
+    /// checked against the signature. An error starts with the field, as in `attrs.format: …`.
+    fn settings(&self, offered: &OfferedValues) -> Result<Vec<Attrs>, String> {
+        Ok(self.signature().combinations(offered))
     }
 
-    /// Each combination of attributes that a backend may offer alone, the standard's first.
-    fn settings(&self) -> Vec<Attrs> {
-        vec![Attrs::default()]
+    /// How the inputs are cut up for tiling. It must never panic.
+    fn steps(&self, _case: &Case) -> Steps {
+        Steps::new(1, &[(self.signature().main_input(), 1)])
+    }
+
+    /// The shape that an offer's limits are about, counted in values.
+    fn shape(&self, case: &Case) -> Option<Vec<usize>> {
+        self.steps(case).shape(case)
+    }
+
+    /// The extent of such a shape along each axis of the signature.
+    fn extents(&self, shape: &[usize]) -> Vec<(&'static str, usize)> {
+        limits::matrix_extents(shape)
+    }
+
+    /// The shape nearest to `wanted` that the limits allow, for the attributes of `case`.
+    fn fit(
+        &self,
+        case: &Case,
+        wanted: &[usize],
+        limits: &Limits,
+        draw: &mut Draw,
+    ) -> Option<Vec<usize>> {
+        limits.fit(self.signature().form, wanted, self.steps(case).values, draw)
+    }
+
+    /// A case in another shape, made of the values of its sources.
+    fn tiled(&self, tiling: &Tiling<'_>, draw: &mut Draw) -> Option<Case> {
+        self.steps(tiling.sources.first()?).tile(tiling, draw)
+    }
+
+    /// The shapes of the `large` class that a level adds, smallest first.
+    fn large_shapes(&self, level: Level) -> Vec<Vec<usize>> {
+        sizes::large(self.signature().form, level)
+    }
+
+    /// A case of the `large` class. Its sources come from each of the aimed classes.
+    fn enlarged(&self, tiling: &Tiling<'_>, draw: &mut Draw) -> Option<Case> {
+        self.tiled(tiling, draw)
+    }
+
+    /// The float format whose codes an input or output of integers holds, one to an element.
+    fn code_format(&self, _case: &Case, _tensor: &str) -> Option<Format> {
+        None
+    }
+
+    /// Keeps out what zeroing single elements cannot, such as a block whose scale is subnormal.
+    fn scrubbed(&self, case: Case, _without: Without) -> Case {
+        case
     }
 
     /// The bytes that a kernel has to read and write, for benchmarks.
@@ -165,6 +241,11 @@ pub(crate) trait Op: Sync {
     /// Runs a trial that is meant to be valid, and says whether the kernel kept the contract.
     fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
         judge::against_oracle(self, trial, kernel)
+    }
+
+    /// Whether a valid trial still meets its contract's conditions, after the suite has changed it.
+    fn keeps_contract(&self, _trial: &Trial) -> bool {
+        true
     }
 
     /// The contract under which one call's outputs can be judged alone, if there is one.

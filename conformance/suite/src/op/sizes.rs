@@ -1,5 +1,7 @@
 //! The sizes at which kernels go wrong.
 
+use super::{Form, Level};
+
 /// The largest power of two for element counts and table rows.
 pub(crate) const ELEMENTS: usize = 1 << 17;
 
@@ -27,6 +29,85 @@ pub(crate) fn shapes() -> Vec<Vec<usize>> {
     shapes.extend(up_to(WIDTHS).into_iter().flat_map(|size| [vec![3, size], vec![size, 3]]));
     shapes.extend(up_to(ELEMENTS).into_iter().map(|size| vec![size]));
     shapes
+}
+
+/// The widths of real models' layers. Few are next to a power of two, and in several a half tile
+/// follows full ones.
+const MODEL_WIDTHS: [usize; 17] = [
+    96, 160, 192, 320, 384, 576, 768, 1000, 1536, 2880, 3584, 4096, 5120, 7168, 11_008, 14_336,
+    28_672,
+];
+
+/// What the quick level adds to those. Each is there for a kind of fault that needs it.
+const QUICK: [&[usize]; 19] = [
+    // Two large axes, with and without whole tiles.
+    &[128, 128],
+    &[130, 288],
+    &[257, 544],
+    &[256, 1024],
+    &[64, 7168],
+    &[1000, 768],
+    // The strides of experts and heads.
+    &[8, 33, 96],
+    &[4, 128, 256],
+    &[130, 5, 64],
+    &[2, 3, 40, 128],
+    &[2, 16, 64, 192],
+    &[2, 3, 5, 7, 64],
+    &[3, 2, 4, 32, 160],
+    // A row as wide as a vocabulary.
+    &[3, 151_936],
+    // More than 2^21 elements, which is more tiles than a capped grid has blocks.
+    &[(1 << 21) + 4131],
+    &[1030, 2080],
+    &[640, 4096],
+    // More rows than a launch axis holds.
+    &[65_601, 32],
+    // Offsets past 2^24. They are odd where they can be, so that an f32 cannot hold them.
+    &[4131, 4099],
+];
+
+/// What the full level adds.
+const FULL: [&[usize]; 11] = [
+    &[260, 257, 32],
+    &[4096, 4096],
+    &[65_540, 2, 32],
+    &[3, 65_540, 32],
+    &[3, (1 << 21) + 96],
+    &[4, 8, 16, 32, 512],
+    &[8, 1000, 2880],
+    &[(1 << 20) + 5, 32],
+    &[(1 << 25) + 4131],
+    &[49_152, 576],
+    &[4096, 14_336],
+];
+
+/// The shapes of real models that a level adds, for an op of this form, smallest first.
+pub(crate) fn large(form: Form, level: Level) -> Vec<Vec<usize>> {
+    let mut shapes: Vec<Vec<usize>> = match level {
+        Level::Quick => {
+            let few_rows = MODEL_WIDTHS.into_iter().zip([4, 5, 9].into_iter().cycle());
+            few_rows
+                .map(|(width, rows)| vec![rows, width])
+                .chain(QUICK.map(<[_]>::to_vec))
+                .collect()
+        }
+        _ => FULL.map(<[_]>::to_vec).into(),
+    };
+    if let Form::Rows(width) = form {
+        shapes = shapes.into_iter().map(|shape| in_rows_of(shape, width)).collect();
+    }
+    shapes.sort_by_key(|shape| shape.iter().product::<usize>());
+    shapes
+}
+
+/// A shape with its last axis cut into rows of a fixed width.
+fn in_rows_of(mut shape: Vec<usize>, width: usize) -> Vec<usize> {
+    let rows = shape.pop().unwrap_or(1).div_ceil(width);
+    if rows > 1 && shape.len() < 4 {
+        shape.push(rows);
+    }
+    [shape, vec![width]].concat()
 }
 
 /// Every pair of one from each list.

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use bitexact_api::f16;
+use bitexact_api::{Dtype, bf16, f16};
 use bitexact_oracle::float::Format;
 
 use super::Draw;
@@ -26,11 +26,71 @@ pub(crate) fn midpoint(format: Format, code: u32) -> f32 {
     value + (format.widen(neighbour) - value).abs() / 2.0
 }
 
+pub(crate) fn largest_magnitude(values: &[f32]) -> f32 {
+    values.iter().fold(0.0, |largest, value| value.abs().max(largest))
+}
+
 pub(crate) fn to_f16(value: f32) -> f16 {
     f16::from_bits(Format::F16.narrow(value) as u16)
 }
 
 impl Draw {
+    /// Whether values are made for BF16 or F16.
+    pub(crate) fn is_narrow(&self) -> bool {
+        matches!(self.dtype, Dtype::BF16 | Dtype::F16)
+    }
+
+    /// The finite value of the dtype that is `ulps` steps further from zero than the nearest one.
+    pub(crate) fn nudge(&self, value: f32, ulps: i32) -> f32 {
+        let moved =
+            |bits: u16, largest: u16| (i32::from(bits) + ulps).clamp(0, largest.into()) as u16;
+        let magnitude = match self.dtype {
+            Dtype::BF16 => {
+                bf16::from_bits(moved(bf16::from_f32(value.abs()).to_bits(), 0x7F7F)).to_f32()
+            }
+            Dtype::F16 => {
+                f16::from_bits(moved(f16::from_f32(value.abs()).to_bits(), 0x7BFF)).to_f32()
+            }
+            _ => return nudge(value, ulps),
+        };
+        magnitude.copysign(value)
+    }
+
+    /// The nearest finite value of the dtype.
+    pub(crate) fn snap(&self, value: f32) -> f32 {
+        self.nudge(value, 0)
+    }
+
+    /// An exponent in this range. F16 lacks most of those of f32, and its nearest ones stand in.
+    pub(crate) fn exponent(&mut self, range: RangeInclusive<i32>) -> i32 {
+        let (low, high) = match self.dtype {
+            Dtype::F16 => ((*range.start()).clamp(-24, 13), (*range.end()).clamp(-14, 15)),
+            _ => range.into_inner(),
+        };
+        self.int(low..=high)
+    }
+
+    /// The boundary above one of the first `codes` codes under `scale`, as `below` picks them. A
+    /// narrow dtype holds few of the boundaries, so the one that it comes closest to is favoured.
+    pub(crate) fn code_boundary(
+        &mut self,
+        scale: f32,
+        codes: usize,
+        below: impl Fn(&mut Self) -> usize,
+    ) -> f32 {
+        let boundary = |code: usize| (code as f32 + 0.5) * scale;
+        if !self.is_narrow() || self.one_in(4) {
+            return boundary(below(self));
+        }
+        // This one is the peak over a power of two, which every dtype holds exactly.
+        if self.one_in(6) {
+            return boundary((codes >> codes.trailing_zeros()) / 2);
+        }
+        let tries: [f32; 6] = std::array::from_fn(|_| boundary(below(self)));
+        let distance = |tie: &f32| (self.snap(*tie) / tie - 1.0).abs().to_bits();
+        tries.into_iter().min_by_key(distance).unwrap_or(0.0)
+    }
+
     /// `value` with a random sign.
     pub(crate) fn signed(&mut self, value: f32) -> f32 {
         f32::from_bits(value.to_bits() ^ (self.bits() & 1 << 31))
@@ -38,7 +98,8 @@ impl Draw {
 
     /// `value` itself half of the time, and otherwise one of its four nearest neighbours.
     pub(crate) fn near(&mut self, value: f32) -> f32 {
-        nudge(value, self.pick(&[0, 0, 0, 0, 0, 0, -1, -1, 1, 1, -2, 2]))
+        let ulps = self.pick(&[0, 0, 0, 0, 0, 0, -1, -1, 1, 1, -2, 2]);
+        self.nudge(value, ulps)
     }
 
     pub(crate) fn uniform(&mut self, low: f32, high: f32) -> f32 {
@@ -59,19 +120,30 @@ impl Draw {
 
     /// A positive value with a random fraction and an exponent in this range.
     pub(crate) fn magnitude(&mut self, exponents: RangeInclusive<i32>) -> f32 {
-        let significand = f32::from_bits(0x3F80_0000 | self.bits() >> 9);
-        libm::scalbnf(significand, self.int(exponents))
+        let mut fraction = self.bits() >> 9;
+        // Its multiples are exact in a narrow dtype only if it has few bits.
+        if self.is_narrow() && self.one_in(2) {
+            fraction &= u32::MAX << self.size(19..=22);
+        }
+        libm::scalbnf(f32::from_bits(0x3F80_0000 | fraction), self.exponent(exponents))
     }
 
     /// Any finite f32, with every exponent as likely as any other.
     pub(crate) fn finite(&mut self) -> f32 {
-        let magnitude = f32::from_bits(self.below(0x7F80_0000) as u32);
+        let magnitude = match self.dtype {
+            Dtype::F16 => f16::from_bits(self.below(0x7C00) as u16).to_f32(),
+            _ => f32::from_bits(self.below(0x7F80_0000) as u32),
+        };
         self.signed(magnitude)
     }
 
-    /// A subnormal f32, with every width of significand as likely as any other.
+    /// A subnormal of the dtype, with every width of significand as likely as any other.
     pub(crate) fn subnormal(&mut self) -> f32 {
-        let magnitude = f32::from_bits((self.bits() >> self.size(9..=31)).max(1));
+        let magnitude = match self.dtype {
+            Dtype::BF16 => f32::from_bits((self.bits() >> self.size(25..=31)).max(1) << 16),
+            Dtype::F16 => Format::F16.widen((self.bits() >> self.size(22..=31)).max(1)),
+            _ => f32::from_bits((self.bits() >> self.size(9..=31)).max(1)),
+        };
         self.signed(magnitude)
     }
 
@@ -95,7 +167,9 @@ impl Draw {
         let tie = midpoint(format, code as u32);
         let tie = self.signed(tie);
         if self.one_in(4) {
-            nudge(tie, self.pick(&[-1, 1, 1]) << self.below(22))
+            let direction = self.pick(&[-1, 1, 1]);
+            let bit = self.below(if self.is_narrow() { 4 } else { 22 });
+            self.nudge(tie, direction << bit)
         } else {
             self.near(tie)
         }

@@ -1,14 +1,17 @@
 //! Executable variants of an op: faults that kernels ship, and legal differences that are not faults.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bitexact_api::{BackendError, Case, Tensor, View};
 
-use super::{Answer, Op};
+use super::floats::widened;
+use super::{Answer, Op, Trial};
 
 type Run = dyn Fn(&dyn Op, &Case) -> Answer + Send + Sync;
 
 /// Another way to compute an op.
+#[derive(Clone)]
 pub(crate) struct Variant {
     /// Unique within the op, in kebab case.
     pub(crate) id: String,
@@ -22,9 +25,15 @@ pub(crate) struct Variant {
     pub(crate) validates: bool,
     /// Whether outputs can identify it. A race or a refusal can only be described.
     pub(crate) recognisable: bool,
+    /// Whether it is one of the op's dialects, followed where another is asked for.
+    pub(crate) is_dialect: bool,
     /// The plainer fault that this is a version of. It is named when the two cannot be told apart.
     pub(crate) version_of: Option<&'static str>,
-    run: Box<Run>,
+    /// Says of a shape whether it can differ from the oracle there. With none, it always can.
+    needs: Option<fn(&[usize]) -> bool>,
+    /// The faults that it is made of, if it is several at once.
+    pub(crate) parts: Vec<Self>,
+    run: Arc<Run>,
 }
 
 impl Variant {
@@ -44,7 +53,7 @@ impl Variant {
         fix: &'static str,
         run: impl Fn(&dyn Op, &Case) -> Answer + Send + Sync + 'static,
     ) -> Self {
-        let (id, summary, run) = (id.to_owned(), summary.to_owned(), Box::new(run));
+        let (id, summary, run) = (id.to_owned(), summary.to_owned(), Arc::new(run));
         Self {
             id,
             summary,
@@ -52,7 +61,10 @@ impl Variant {
             link: None,
             validates: false,
             recognisable: true,
+            is_dialect: false,
             version_of: None,
+            needs: None,
+            parts: Vec::new(),
             run,
         }
     }
@@ -78,8 +90,32 @@ impl Variant {
         Self { version_of: Some(id), ..self }
     }
 
+    /// Its own id, or that of the plainer fault that it is a version of.
+    pub(crate) fn family(&self) -> &str {
+        self.version_of.unwrap_or(&self.id)
+    }
+
     pub(crate) fn unrecognisable(self) -> Self {
         Self { recognisable: false, ..self }
+    }
+
+    /// Makes it the oracle, except on the shapes that `needs` picks.
+    pub(crate) fn only_when(self, needs: fn(&[usize]) -> bool) -> Self {
+        Self { needs: Some(needs), ..self }
+    }
+
+    pub(crate) fn depends_on_shape(&self) -> bool {
+        self.needs.is_some()
+    }
+
+    /// Whether it can differ from the oracle on a shape.
+    pub(crate) fn acts_on(&self, shape: &[usize]) -> bool {
+        self.needs.is_none_or(|needs| needs(shape))
+    }
+
+    /// Whether it is known to give the oracle's answer, without being run.
+    pub(crate) fn is_idle(&self, op: &dyn Op, case: &Case) -> bool {
+        self.depends_on_shape() && !op.shape(case).is_some_and(|shape| self.acts_on(&shape))
     }
 
     pub(crate) fn is_fault(&self) -> bool {
@@ -87,7 +123,17 @@ impl Variant {
     }
 
     pub(crate) fn run(&self, op: &dyn Op, case: &Case) -> Answer {
-        (self.run)(op, case)
+        if self.is_idle(op, case) { op.oracle(case) } else { (self.run)(op, &widened(op, case)) }
+    }
+
+    /// Its answer to one of a trial's calls. The oracle's is shared where it is the same.
+    pub(crate) fn answer(&self, op: &dyn Op, trial: &Trial, case: &Case) -> Answer {
+        let is_oracle = self.is_idle(op, case) || trial.is_refusal() && !self.validates;
+        match is_oracle {
+            true if *case == trial.case => trial.expected(op).clone(),
+            true => op.oracle(case),
+            false => self.run(op, case),
+        }
     }
 }
 

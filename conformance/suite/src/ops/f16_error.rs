@@ -6,8 +6,12 @@ use bitexact_oracle::float::Format;
 
 use super::invalid::Spoilers;
 use crate::compare::Difference;
+use crate::op::floats::zeroed;
 use crate::op::values::{NON_FINITE, midpoint};
-use crate::op::{Answer, Class, Draw, Op, Trial, Variant, Weights, Workload, refused, sizes};
+use crate::op::{
+    Answer, Class, Draw, Op, Scope, Signature, Tiling, Trial, Variant, Weights, Without, Workload,
+    refused, sizes,
+};
 
 pub(super) struct F16Error;
 
@@ -30,7 +34,11 @@ fn with_peak(
     shape: &[usize],
     place: impl FnOnce(&mut Draw, usize) -> usize,
 ) -> Case {
-    let mut values = draw.vec(shape.iter().product(), Draw::weight);
+    let len: usize = shape.iter().product();
+    // Only the peak's place matters, so a large case may repeat the rest.
+    let weights = draw.vec(len.min(1 << 18), Draw::weight);
+    let mut values = weights.repeat(len.div_ceil(weights.len().max(1)));
+    values.truncate(len);
     if !values.is_empty() {
         let place = place(draw, values.len());
         let tie = midpoint(Format::F16, draw.size(0x5C00..=0x7BFE) as u32);
@@ -73,12 +81,17 @@ impl Op for F16Error {
         "cast.f16_error"
     }
 
+    fn signature(&self) -> Signature {
+        let outputs = &[("max_abs", Dtype::F32), ("rel_frobenius", Dtype::F64)];
+        Signature::new(&[("x", Dtype::F32)], outputs)
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let error = cast::f16_error(&case.input::<f32>("x")?).map_err(refused)?;
         Ok(outputs(error.max_abs, error.rel_frobenius))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, _: &Scope) -> Vec<Class> {
         let ends = sizes::cross(&sizes::shapes(), &[true, false]);
         vec![
             of_values("ordinary", Draw::normal),
@@ -153,8 +166,26 @@ impl Op for F16Error {
         Workload::matrices(|draw, shape| case(draw.tensor(shape, Draw::weight)))
     }
 
-    fn on_weights(&self, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+    fn on_weights(&self, _: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
         Some(case(weights.as_f32()).into())
+    }
+
+    /// A reduction hides every value but the largest, so a part that is left out shows only if it
+    /// holds the peak. Parts are mostly left out at the end.
+    fn enlarged(&self, tiling: &Tiling<'_>, draw: &mut Draw) -> Option<Case> {
+        let is_anywhere = tiling.len() < 1 << 20 && draw.one_in(2);
+        Some(with_peak(
+            draw,
+            tiling.shape,
+            |draw, len| if is_anywhere { draw.below(len) } else { len - 1 },
+        ))
+    }
+
+    fn scrubbed(&self, case: Case, without: Without) -> Case {
+        let smallest_normal = Format::F16.widen(0x400);
+        zeroed(case, "x", |_, bits| {
+            without.subnormal && f32::from_bits(bits as u32).abs() < smallest_normal
+        })
     }
 
     /// A backend may sum in f32 in any order, so the ratio has a relative tolerance of (n + 8)·2^-24.

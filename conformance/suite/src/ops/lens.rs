@@ -7,7 +7,9 @@ use bitexact_oracle::lens;
 use super::invalid::Spoilers;
 use crate::op::values::NON_FINITE;
 use crate::op::variant::{accepts, tail_unwritten};
-use crate::op::{Answer, Class, Draw, Op, Trial, Variant, Weights, Workload, refused, sizes};
+use crate::op::{
+    Answer, Class, Draw, Op, Scope, Signature, Trial, Variant, Weights, Workload, refused, sizes,
+};
 
 const MAX_COUNT: usize = 1 << 24;
 
@@ -48,10 +50,15 @@ fn any_sum(draw: &mut Draw, count: usize) -> f32 {
     }
 }
 
-fn of_sums(name: &str, sum: fn(&mut Draw, usize) -> f32) -> Class {
+/// Each count that is offered, and another in place of each that is not.
+fn offered(scope: &Scope, counts: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    counts.into_iter().map(|count| scope.size("count", count.min(MAX_COUNT))).collect()
+}
+
+fn of_sums(scope: &Scope, name: &str, sum: fn(&mut Draw, usize) -> f32) -> Class {
     Class::each(
         name,
-        [1, 2, 3, 6, 7, 10, 13, 100, 1000, 4095, 65_537, MAX_COUNT - 1, MAX_COUNT],
+        offered(scope, [1, 2, 3, 6, 7, 10, 13, 100, 1000, 4095, 65_537, MAX_COUNT - 1, MAX_COUNT]),
         move |draw, &count| case(draw.tensor(&[257], |draw| sum(draw, count)), count),
     )
 }
@@ -72,42 +79,51 @@ impl Op for Mean {
         "lens.mean"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(&[("sum", Dtype::F32)], &[("mean", Dtype::F32)]).size(
+            "count",
+            1..=MAX_COUNT,
+            &[7, 1000, 4095],
+        )
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let sum = case.input::<f32>("sum")?;
         let mean = lens::mean(&sum, case.attrs.int("count", 1..=MAX_COUNT)?).map_err(refused)?;
         Ok(Tensors::one("mean", Tensor::new(sum.shape, mean)))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
+        let usual = [7, 13, 1000].map(|count| scope.size("count", count));
         vec![
-            of_sums("ordinary", |draw, _| draw.normal() * 100.0),
-            of_sums("exact", |draw, count| (draw.below(4096) * count) as f32),
-            of_sums("near-ties", hardest_sum),
-            of_sums("subnormals", subnormal_tie),
+            of_sums(scope, "ordinary", |draw, _| draw.normal() * 100.0),
+            of_sums(scope, "exact", |draw, count| (draw.below(4096) * count) as f32),
+            of_sums(scope, "near-ties", hardest_sum),
+            of_sums(scope, "subnormals", subnormal_tie),
             of_sums(
+                scope,
                 "extremes",
                 |draw, _| if draw.one_in(2) { draw.extreme() } else { draw.finite() },
             ),
             // Exact ties need an even count, and some short cuts fail only on a few of those.
-            Class::each("even-counts", (2..=256).step_by(2), |draw, &count| {
+            Class::each("even-counts", offered(scope, (2..=256).step_by(2)), |draw, &count| {
                 case(draw.tensor(&[257], |draw| subnormal_tie(draw, count)), count)
             }),
-            Class::each("runs", [1, 7, 1000], |draw, &count| {
+            Class::each("runs", offered(scope, [1, 7, 1000]), |draw, &count| {
                 case(Tensor::vector(draw.runs([64, 64], Draw::extreme)), count)
             }),
-            Class::each("counts", sizes::from_one_to(MAX_COUNT), |draw, &count| {
-                let count = count.min(MAX_COUNT);
+            Class::each("counts", offered(scope, sizes::from_one_to(MAX_COUNT)), |draw, &count| {
                 case(draw.tensor(&[37], |draw| any_sum(draw, count)), count)
             }),
-            Class::each("sizes", sizes::shapes(), |draw, shape| {
-                let count = draw.pick(&[7, 13, 1000]);
+            Class::each("sizes", sizes::shapes(), move |draw, shape| {
+                let count = draw.pick(&usual);
                 case(draw.tensor(shape, |draw| any_sum(draw, count)), count)
             }),
             Spoilers::default()
                 .values("sum", &NON_FINITE)
                 .attr("count", &[0, -1, MAX_COUNT as i64 + 1])
                 .dtype("sum", Dtype::I32)
-                .class(|draw| case(draw.tensor(&[3, 23], Draw::normal), 13)),
+                .class(move |draw| case(draw.tensor(&[3, 23], Draw::normal), usual[1])),
         ]
     }
 
@@ -159,7 +175,7 @@ impl Op for Mean {
         Workload::matrices(|draw, shape| case(draw.tensor(shape, Draw::normal), 1000))
     }
 
-    fn on_weights(&self, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
+    fn on_weights(&self, _: &Scope, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
         Some(case(weights.as_f32(), draw.pick(&[7, 13, 1000])).into())
     }
 

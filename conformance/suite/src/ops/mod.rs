@@ -1,4 +1,4 @@
-//! Every op, and the classes that all of them share.
+//! Every op.
 
 mod b93;
 mod cast;
@@ -14,8 +14,7 @@ mod table;
 
 use std::sync::LazyLock;
 
-use crate::golden;
-use crate::op::{Class, Op};
+use crate::op::Op;
 
 /// Every op, in the order of reports.
 pub(crate) fn all() -> &'static [&'static dyn Op] {
@@ -29,14 +28,4 @@ pub(crate) fn all() -> &'static [&'static dyn Op] {
 
 pub(crate) fn named(name: &str) -> Option<&'static dyn Op> {
     all().iter().copied().find(|op| op.name() == name)
-}
-
-/// An op's own classes, then the view hints and the golden vectors.
-pub(crate) fn classes(op: &dyn Op) -> Vec<Class> {
-    let mut classes = op.classes();
-    if !classes.iter().any(|class| class.name == "views") {
-        classes.push(Class::views(&classes));
-    }
-    classes.push(golden::class(op.name()));
-    classes
 }

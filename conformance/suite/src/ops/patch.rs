@@ -1,14 +1,15 @@
 //! `patch.scatter`.
 
 use bitexact_api::{Case, Dtype, Tensor, Tensors, bf16};
+use bitexact_oracle::float::Format;
 use bitexact_oracle::{cast, patch};
 
 use super::invalid::{Spoilers, with_element};
 use super::table::any_number;
 use crate::op::variant::accepts;
 use crate::op::{
-    Answer, Axis, Class, Draw, Effort, Op, Trial, Variant, Weights, Workload, refused, sizes,
-    without,
+    Answer, Axis, Class, Draw, Effort, Op, Scope, Signature, Steps, Tiling, Trial, Variant,
+    Weights, Workload, refused, sizes, without,
 };
 
 pub(super) struct Scatter;
@@ -40,6 +41,15 @@ fn patched(draw: &mut Draw, shape: &[usize], count: usize, bits: fn(&mut Draw) -
     case(draw, weights, indices, bits)
 }
 
+/// Weights and a patch of `count` changes, both made of the sources' values.
+fn tiled_with(tiling: &Tiling<'_>, count: usize, draw: &mut Draw) -> Option<Case> {
+    let indices = rising(draw, tiling.len(), count);
+    let patch = Tiling { shape: &[indices.len()], ..*tiling };
+    let bits = Steps::new(1, &[("bits", 1)]).tile(&patch, draw)?.inputs.remove("bits")?;
+    let weights = Steps::new(1, &[("weights", 1)]).tile(tiling, draw)?;
+    Some(weights.with_input("bits", bits).with_input("indices", Tensor::vector(indices)))
+}
+
 /// The op with `write` in place of the assignment. It is given the weights, the position in the
 /// patch, the index and the bits.
 fn writing(write: fn(&mut [bf16], usize, usize, bf16)) -> impl Fn(&Case) -> Answer {
@@ -60,6 +70,11 @@ impl Op for Scatter {
         "patch.scatter"
     }
 
+    fn signature(&self) -> Signature {
+        let inputs = &[("weights", Dtype::BF16), ("indices", Dtype::U64), ("bits", Dtype::U16)];
+        Signature::new(inputs, &[("weights", Dtype::BF16)])
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let weights = case.input::<bf16>("weights")?;
         let patched = patch::scatter(&weights, case.vector("indices")?, case.vector("bits")?)
@@ -67,7 +82,7 @@ impl Op for Scatter {
         Ok(Tensors::one("weights", Tensor::new(weights.shape, patched)))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, _: &Scope) -> Vec<Class> {
         let mut extents: Vec<(Vec<usize>, usize)> =
             sizes::shapes().into_iter().map(|shape| (shape, 9)).collect();
         extents.extend(
@@ -194,7 +209,7 @@ impl Op for Scatter {
         })
     }
 
-    fn on_weights(&self, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
+    fn on_weights(&self, _: &Scope, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
         let indices = rising(draw, weights.values.len(), weights.values.len() / 100 + 2);
         Some(
             case(
@@ -205,6 +220,19 @@ impl Op for Scatter {
             )
             .into(),
         )
+    }
+
+    fn tiled(&self, tiling: &Tiling<'_>, draw: &mut Draw) -> Option<Case> {
+        tiled_with(tiling, tiling.sources.first()?.inputs.get("bits")?.len(), draw)
+    }
+
+    /// The largest patch has more than 2^21 changes.
+    fn enlarged(&self, tiling: &Tiling<'_>, draw: &mut Draw) -> Option<Case> {
+        tiled_with(tiling, tiling.len().div_ceil(8), draw)
+    }
+
+    fn code_format(&self, _: &Case, tensor: &str) -> Option<Format> {
+        (tensor == "bits").then_some(Format::BF16)
     }
 
     fn axes(&self, case: &Case) -> Vec<Axis> {

@@ -6,8 +6,8 @@ use bitexact_oracle::{cast, table};
 use super::invalid::Spoilers;
 use crate::op::variant::{narrow_offset, strides_ignored, with_output, zero_blocks_skipped};
 use crate::op::{
-    Answer, Axis, Class, Draw, Effort, Op, Trial, Variant, Weights, Workload, refused, sizes,
-    without,
+    Answer, Axis, Class, Draw, Effort, Form, Level, Op, Scope, Signature, Tiling, Trial, Variant,
+    Weights, Workload, refused, sizes, without,
 };
 
 pub(super) struct Rows;
@@ -83,13 +83,18 @@ impl Op for Rows {
         "table.rows"
     }
 
+    fn signature(&self) -> Signature {
+        let inputs = &[("table", Dtype::BF16), ("ids", Dtype::I64)];
+        Signature::new(inputs, &[("rows", Dtype::F32)]).form(Form::Rank(2))
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let ((shape, values), ids) = (case.ranked("table")?, case.vector("ids")?);
         let rows = table::rows(values, shape, ids).map_err(refused)?;
         Ok(Tensors::one("rows", Tensor::new(&[ids.len(), shape[1]], rows)))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, _: &Scope) -> Vec<Class> {
         let mut extents: Vec<[usize; 3]> = vec![[257, 577, 9], [300, 257, 259], [70, 1025, 65]];
         extents.extend(sizes::up_to(sizes::WIDTHS).into_iter().map(|width| [5, width, 6]));
         extents.extend(
@@ -195,13 +200,43 @@ impl Op for Rows {
             .collect()
     }
 
-    fn on_weights(&self, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
+    fn on_weights(&self, _: &Scope, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
         let table = match weights.stored.dtype() {
             Dtype::BF16 => weights.stored.clone(),
             _ => Tensor::new(weights.shape(), cast::f32_to_bf16(&weights.values)),
         };
         let height = weights.shape()[0];
         Some(case(table, (0..height as i64).rev().chain(ids(draw, height, 4)).collect()).into())
+    }
+
+    fn tiled(&self, tiling: &Tiling<'_>, draw: &mut Draw) -> Option<Case> {
+        let source = tiling.sources.first()?;
+        let ([old_height, _], _) = source.ranked::<bf16, 2>("table").ok()?;
+        let (old_height, height) = (old_height as i64, *tiling.shape.first()? as i64);
+        // An id keeps its sign, and its place outside the table if it has one.
+        let follow = |&id: &i64| match id {
+            _ if height == 0 || !(-old_height..old_height).contains(&id) => {
+                id.saturating_add(id.signum() * height)
+            }
+            0.. => id % height,
+            _ => (id + 1) % height - 1,
+        };
+        let ids = source.vector::<i64>("ids").ok()?.iter().map(follow).collect();
+        Some(self.steps(source).tile(tiling, draw)?.with_input("ids", Tensor::vector(ids)))
+    }
+
+    /// A gather costs little, so the quick level has a real vocabulary too.
+    fn large_shapes(&self, level: Level) -> Vec<Vec<usize>> {
+        let vocabulary = if level == Level::Quick { [151_936, 129] } else { [128_256, 576] };
+        [sizes::large(Form::Rank(2), level), vec![vocabulary.into()]].concat()
+    }
+
+    /// As many ids as rows, or more, as far as the output stays near 2^22 elements.
+    fn enlarged(&self, tiling: &Tiling<'_>, draw: &mut Draw) -> Option<Case> {
+        let &[height, width] = tiling.shape else { return None };
+        let count = (height + 300).min((1 << 22) / width.max(1)).max(4);
+        let table = self.steps(tiling.sources.first()?).tile(tiling, draw)?;
+        Some(table.with_input("ids", Tensor::vector(ids(draw, height, count))))
     }
 
     /// Only the rows that are asked for are read, at half of the size that is written.

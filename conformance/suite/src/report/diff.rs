@@ -38,6 +38,8 @@ pub struct ReportDiff {
     /// Classes that were judged before and are not now. They are neither passes nor failures.
     no_longer_run: Vec<Change>,
     slower: Vec<Slowdown>,
+    /// Why the later run says nothing, or not all, about what fails.
+    problems: Vec<String>,
 }
 
 type Key<'a> = (&'a str, &'a str, &'a str);
@@ -106,12 +108,27 @@ impl ReportDiff {
             }),
             no_longer_run: changes(old, new, |before, now| before != NotRun && now == NotRun),
             slower: slowdowns(old, new),
+            problems: (!new.finished)
+                .then(|| "it did not finish".to_owned())
+                .into_iter()
+                .chain(new.problems.clone())
+                .collect(),
         }
     }
 
-    /// Whether nothing newly fails. Timings come from different runs, so they do not count.
-    pub fn holds(&self) -> bool {
-        self.newly_failing.is_empty()
+    /// 1 if something newly fails, or else 2 if the later run could not check, or else 0. Timings
+    /// come from different runs, so they do not count.
+    pub fn exit_code(&self) -> u8 {
+        match (self.newly_failing.is_empty(), self.problems.is_empty()) {
+            (false, _) => 1,
+            (true, false) => 2,
+            (true, true) => 0,
+        }
+    }
+
+    /// Why the later run could not check.
+    pub fn problems(&self) -> &[String] {
+        &self.problems
     }
 
     /// Each kind of change, with one line for each op.

@@ -6,9 +6,11 @@ use std::path::Path;
 use bitexact_api::Tensor;
 use serde::{Deserialize, Serialize};
 
+use super::model::OpReport;
 use super::number::Number;
 use super::verdict::attribute_key;
-use crate::judge::Failed;
+use crate::compare::Flaw;
+use crate::judge::{Failed, Kind};
 use crate::op::{Op, Variant};
 use crate::text::{columns, one_line};
 
@@ -75,6 +77,17 @@ pub(crate) struct WrongElement {
 pub(crate) struct Failure {
     pub(crate) message: String,
     pub(crate) diagnosis: Option<Diagnosis>,
+    /// The kernel's other mistakes, if it has several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) further_diagnoses: Vec<Diagnosis>,
+    /// The entries of an expected-failure list that would accept the named mistakes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) expect: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) kind: Option<Kind>,
+    /// The way in which the first of `differences` is wrong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) flaw: Option<Flaw>,
     /// What all the failures have in common, when no known fault explains them.
     pub(crate) pattern: Vec<String>,
     /// In the sequence that first failed, the first token that went wrong, counted from 0.
@@ -105,6 +118,9 @@ impl Failure {
     pub(crate) fn new(op: &dyn Op, smallest: &Failed, original: &Failed) -> Self {
         let case = &smallest.trial.case;
         let matters = |name: &str, tensor: &Tensor, index| tensor.bits(index) != op.filler(name);
+        let number = |name: &str, tensor: &Tensor, index| {
+            Number::of_code(tensor.dtype(), tensor.bits(index), op.code_format(case, name))
+        };
         let busy_inputs = case
             .inputs
             .iter()
@@ -117,7 +133,7 @@ impl Failure {
             });
             let element = |index| Element {
                 index: coordinates(tensor, index),
-                value: Number::new(tensor.dtype(), tensor.bits(index)),
+                value: number(name, tensor, index),
             };
             let elements = places
                 .by_ref()
@@ -138,7 +154,7 @@ impl Failure {
                 smallest.got.as_ref()?.get(&place.output)?,
             );
             let [expected_number, actual] =
-                [expected, got].map(|tensor| Number::new(tensor.dtype(), tensor.bits(place.index)));
+                [expected, got].map(|tensor| number(&place.output, tensor, place.index));
             let (output, dtype, index) =
                 (place.output.clone(), got.dtype().to_string(), coordinates(got, place.index));
             Some(WrongElement { output, dtype, index, expected: expected_number, actual })
@@ -146,6 +162,10 @@ impl Failure {
         Self {
             message: smallest.mismatch.message.chars().take(2000).collect(),
             diagnosis: None,
+            further_diagnoses: Vec::new(),
+            expect: None,
+            kind: Some(smallest.kind),
+            flaw: smallest.flaw(),
             pattern: Vec::new(),
             first_wrong_token: original.token,
             attrs: case
@@ -158,6 +178,27 @@ impl Failure {
             differences: differences.collect(),
             case_file: None,
             replay: None,
+        }
+    }
+
+    /// Gives it its causes, of which the first is the one that it shows.
+    pub(crate) fn name(&mut self, op: &str, mut diagnoses: Vec<Diagnosis>) {
+        let entry = |diagnosis: &Diagnosis| {
+            format!("[[expect]]\nop = {op:?}\nfault = {:?}\nreason = \"known\"", diagnosis.fault)
+        };
+        let entries: Vec<String> = diagnoses.iter().map(entry).collect();
+        if !diagnoses.is_empty() {
+            self.expect = Some(entries.join("\n"));
+            self.diagnosis = Some(diagnoses.remove(0));
+            self.further_diagnoses = diagnoses;
+        }
+    }
+
+    /// What tells it from another kind of failure of the same kernel.
+    pub(super) fn distinction(&self) -> (Option<&str>, Option<Kind>, Option<Flaw>) {
+        match &self.diagnosis {
+            Some(diagnosis) => (Some(&diagnosis.fault), None, None),
+            None => (None, self.kind, self.flaw),
         }
     }
 
@@ -195,17 +236,31 @@ impl Failure {
 
     /// Plain lines that are safe for a terminal.
     pub(crate) fn lines(&self) -> Vec<String> {
+        [self.cause_lines(), self.example_lines()].concat()
+    }
+
+    fn cause_lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
-        if let Some(diagnosis) = &self.diagnosis {
+        for diagnosis in self.diagnosis.iter().chain(&self.further_diagnoses) {
+            let subject = if lines.is_empty() { "The kernel" } else { "It also" };
             lines.extend([
-                format!("The kernel {}.", diagnosis.summary),
+                format!("{subject} {}.", diagnosis.summary),
                 format!("Fix: {}", diagnosis.fix),
             ]);
             lines.extend(
                 diagnosis.link.iter().map(|link| format!("The same kind of fault: {link}")),
             );
         }
+        if let Some(entries) = &self.expect {
+            lines.push("To accept it, add this to the file for --expect:".to_owned());
+            lines.extend(entries.lines().map(|line| format!("  {line}")));
+        }
         lines.extend(self.pattern.iter().map(|remark| format!("Pattern: {remark}")));
+        lines.iter().map(|line| one_line(line)).collect()
+    }
+
+    fn example_lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
         lines.extend(
             self.first_wrong_token.map(|token| {
                 format!("First wrong token: {token} (counted from 0, before shrinking)")
@@ -260,5 +315,27 @@ impl Failure {
             }),
         );
         lines.iter().chain(&self.replay).map(|line| one_line(line)).collect()
+    }
+}
+
+impl OpReport {
+    /// The main failure in full, and then an example of each other distinct one.
+    pub(crate) fn failure_lines(&self) -> Vec<String> {
+        let failures = self.distinct_failures();
+        let Some(((_, main), others)) = failures.split_first() else { return Vec::new() };
+        let mut lines = main.lines();
+        for (class, other) in others {
+            let what = match (&other.diagnosis, other.flaw) {
+                (Some(diagnosis), _) => &diagnosis.fault,
+                (_, Some(flaw)) => flaw.in_words(),
+                _ => "another kind of failure",
+            };
+            lines.push(one_line(&format!("Also, in {} ({what}):", class.class)));
+            let is_told = other.diagnosis.is_some() && main.diagnosis.is_some()
+                || other.pattern == main.pattern && other.diagnosis.is_none();
+            let own = if is_told { other.example_lines() } else { other.lines() };
+            lines.extend(own.into_iter().map(|line| format!("  {line}")));
+        }
+        lines
     }
 }

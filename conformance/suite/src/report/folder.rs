@@ -1,22 +1,47 @@
 //! A report on disk.
 
+use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use super::EvidenceIndex;
 use super::model::{Report, SCHEMA_VERSION};
 use crate::disk;
 use crate::error::Error;
+use crate::run::EVIDENCE_INDEX;
 
-const JSON: &str = "report.json";
+pub(super) const JSON: &str = "report.json";
 const MARKDOWN: &str = "report.md";
 const JUNIT: &str = "junit.xml";
 const HTML: &str = "report.html";
 pub(super) const FAILURES: &str = "failures";
-const EVIDENCE: &str = "evidence";
+pub(super) const EVIDENCE: &str = "evidence";
 
 /// A folder that a report may be written to.
-#[derive(Debug)]
-pub struct ReportFolder(PathBuf);
+pub struct ReportFolder {
+    path: PathBuf,
+    /// The files of the report that is being replaced. They go once the new one has been written.
+    old_files: Cell<BTreeSet<PathBuf>>,
+}
+
+/// The counterexamples and evidence that a report in a folder has.
+fn files_of(report: &Report, folder: &Path) -> BTreeSet<PathBuf> {
+    let mut files = BTreeSet::new();
+    for (_, _, class) in report.classes() {
+        let names = class
+            .failures()
+            .filter_map(|failure| Path::new(failure.case_file.as_ref()?).file_name());
+        files.extend(names.map(|name| folder.join(FAILURES).join(name)));
+        files.extend(
+            class.evidence.iter().filter_map(|evidence| evidence_path(folder, &evidence.path)),
+        );
+        files.extend(
+            (!class.evidence.is_empty()).then(|| folder.join(EVIDENCE).join(EVIDENCE_INDEX)),
+        );
+    }
+    files
+}
 
 impl ReportFolder {
     /// Takes a folder for a new report. One that is already there is replaced only with `overwrite`,
@@ -32,36 +57,24 @@ impl ReportFolder {
                 "a report is already there; choose another folder, or pass --overwrite",
             ));
         }
-        for (_, _, class) in Report::read(folder).iter().flat_map(Report::classes) {
-            let counterexample = class
-                .failure
-                .as_ref()
-                .and_then(|failure| Path::new(failure.case_file.as_ref()?).file_name());
-            let evidence =
-                class.evidence.iter().filter_map(|evidence| evidence_path(folder, &evidence.path));
-            for path in evidence.chain(counterexample.map(|name| folder.join(FAILURES).join(name)))
-            {
-                // A file that has already gone is no obstacle.
-                let _ = fs::remove_file(path);
-            }
-        }
+        let old_files = Report::read(folder).map(|old| files_of(&old, folder)).unwrap_or_default();
         fs::create_dir_all(folder).map_err(|error| Error::in_file(folder, error))?;
-        Ok(Self(folder.to_owned()))
+        Ok(Self { path: folder.to_owned(), old_files: Cell::new(old_files) })
     }
 
     /// The folder itself.
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// Where counterexamples go.
     pub fn failures(&self) -> PathBuf {
-        self.0.join(FAILURES)
+        self.path.join(FAILURES)
     }
 
     /// The page to open.
     pub fn page(&self) -> PathBuf {
-        self.0.join(HTML)
+        self.path.join(HTML)
     }
 
     /// Writes the report in every form, each file in one step.
@@ -74,7 +87,19 @@ impl ReportFolder {
             (JUNIT, report.to_junit()?),
             (HTML, report.to_html()?),
         ];
-        forms.iter().try_for_each(|(name, text)| disk::replace(&self.0.join(name), text.as_bytes()))
+        for (name, text) in &forms {
+            disk::replace(&self.path.join(name), text.as_bytes())?;
+        }
+        let index = EvidenceIndex::of(report);
+        if !index.files.is_empty() {
+            let json = serde_json::to_vec(&index).map_err(|error| Error(error.to_string()))?;
+            disk::replace(&self.path.join(EVIDENCE).join(EVIDENCE_INDEX), &json)?;
+        }
+        for path in self.old_files.take().difference(&files_of(report, &self.path)) {
+            // A file that has already gone is no obstacle.
+            let _ = fs::remove_file(path);
+        }
+        Ok(())
     }
 }
 

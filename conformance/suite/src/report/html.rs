@@ -70,6 +70,8 @@ fn failure(failure: &Failure) -> Value {
     json!({
         "diagnosis": failure.diagnosis,
         "link": safe_link(failure.diagnosis.as_ref().and_then(|diagnosis| diagnosis.link.as_ref())),
+        "also": failure.further_diagnoses,
+        "expect": failure.expect,
         "pattern": failure.pattern,
         "token": failure.first_wrong_token,
         "message": failure.message,
@@ -95,6 +97,7 @@ fn anchor(column: usize, op: &str) -> String {
 }
 
 fn details(column: usize, backend: &BackendReport, op: &OpReport) -> Value {
+    let failures = op.distinct_failures().into_iter().filter(|_| op.status == Status::Failed);
     json!({
         "anchor": anchor(column, &op.op),
         "op": op.op,
@@ -102,7 +105,7 @@ fn details(column: usize, backend: &BackendReport, op: &OpReport) -> Value {
         "badge": badge(Cell::of(backend, &op.op)),
         "counts": op.counts.in_words(),
         "notes": op.notes,
-        "failure": op.main_failure().filter(|_| op.status == Status::Failed).map(|(_, main)| failure(main)),
+        "failures": failures.map(|(_, each)| failure(each)).collect::<Vec<_>>(),
         "classes": op.classes.iter().map(|each| class(backend, each)).collect::<Vec<_>>(),
     })
 }
@@ -197,6 +200,7 @@ impl Report {
             "badge": badge(overall),
             "summary": self.summary.in_words(),
             "problems": ([self.problems.clone(), self.unexpected_passes()].concat()),
+            "remarks": self.remarks(),
             "backends": self.backends.iter().map(backend).collect::<Vec<_>>(),
             "rows": self.ops().into_iter().map(row).collect::<Vec<_>>(),
             "legend": legend.map(badge),

@@ -45,6 +45,11 @@ fn suite(backend: &BackendReport) -> TestSuite {
     let mut suite = TestSuite::new(&name);
     suite.set_time(Duration::try_from_secs_f64(backend.seconds).unwrap_or_default());
     suite.add_property(("emulated", if backend.emulated { "true" } else { "false" }));
+    for op in &backend.ops {
+        for limits in &op.limits {
+            suite.add_property((plain(&format!("limits of {}", op.op)), plain(limits)));
+        }
+    }
     if let Some(reason) = &backend.unavailable {
         suite.add_test_case(TestCase::new(
             "available",

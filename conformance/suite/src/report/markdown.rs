@@ -68,6 +68,11 @@ impl Report {
                 "\nNumbers are cases. A dash is an op that the backend does not offer.\n"
             )?;
         }
+        let remarks = self.remarks();
+        remarks.iter().try_for_each(|remark| writeln!(text, "- {}", markdown(remark)))?;
+        if !remarks.is_empty() {
+            writeln!(text)?;
+        }
         self.write_failures(text, "Failures", Status::Failed)?;
         self.write_failures(text, "Expected failures", Status::ExpectedFailure)?;
         self.write_backends(text)?;
@@ -88,7 +93,7 @@ impl Report {
             .cells()
             .filter(|(_, op)| op.status == status)
             .filter_map(|(backend, op)| Some((backend, op, op.main_failure()?)));
-        for (index, (backend, op, (class, failure))) in failures.enumerate() {
+        for (index, (backend, op, (class, _))) in failures.enumerate() {
             if index == 0 {
                 writeln!(text, "## {title}\n")?;
             }
@@ -111,7 +116,7 @@ impl Report {
                 reason.unwrap_or_default()
             )?;
             // An indented block, because no text can end it as it could a fence.
-            failure.lines().iter().try_for_each(|line| writeln!(text, "    {line}"))?;
+            op.failure_lines().iter().try_for_each(|line| writeln!(text, "    {line}"))?;
             writeln!(text)?;
         }
         Ok(())
@@ -143,12 +148,7 @@ impl Report {
         }
         writeln!(text)?;
         for (backend, op) in self.cells() {
-            let skips = op
-                .classes
-                .iter()
-                .find_map(|class| class.skip_reason.as_ref())
-                .map(|reason| format!("{} skipped, {reason}", op.counts.skipped));
-            for note in op.notes.iter().chain(&skips) {
+            for note in &op.notes {
                 writeln!(
                     text,
                     "- {} on {}: {}",

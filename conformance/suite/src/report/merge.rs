@@ -1,18 +1,24 @@
 //! One report from the shards of a run, from runs of different backends, and from benchmarks.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::Failure;
 use super::folder::{FAILURES, ReportFolder, evidence_path};
-use super::model::{BackendReport, ClassReport, OpReport, Report};
+use super::model::{BackendReport, ClassReport, Evidence, OpReport, Report, Status};
+use super::parts::missing_parts;
+use crate::cases::{IS_ANSWERED, class_names};
 use crate::error::Error;
-use crate::run::Shard;
 use crate::{disk, ops};
 
 impl Report {
     /// Merges reports into a folder, with copies of their counterexamples and evidence. A missing
     /// shard leaves the result incomplete.
-    pub fn merge(paths: &[PathBuf], output: &Path, overwrite: bool) -> Result<Self, Error> {
+    pub fn merge(
+        paths: &[PathBuf],
+        output: &Path,
+        overwrite: bool,
+        strict: bool,
+    ) -> Result<Self, Error> {
         let mut parts = paths
             .iter()
             .map(|path| Ok((path.as_path(), Self::read(path)?)))
@@ -21,7 +27,8 @@ impl Report {
         parts.sort_by_key(|(_, part)| {
             (part.backends.is_empty(), part.shard.map(|shard| shard.index))
         });
-        let missing = missing_shards(&parts)?;
+        let missing = missing_parts(&parts)?;
+        parts.iter().try_for_each(|(path, part)| part.require_evidence(folder_of(path)))?;
         let real_output = output.canonicalize().ok();
         if let Some(path) = paths.iter().find(|path| {
             real_output.is_some() && folder_of(path).canonicalize().ok() == real_output
@@ -34,7 +41,13 @@ impl Report {
             shard: None,
             backends: Vec::new(),
             errors: missing,
+            notes: Vec::new(),
             finished: true,
+            strict: strict || parts.iter().any(|(_, part)| part.strict),
+            checkpoint: parts
+                .iter()
+                .filter_map(|(_, part)| part.checkpoint.clone())
+                .max_by_key(|each| each.elements_used),
             ..first.clone()
         };
         let folder = ReportFolder::claim(output, overwrite)?;
@@ -42,6 +55,7 @@ impl Report {
             part.copy_files(folder_of(path), &folder)?;
             merged.finished &= part.finished;
             merged.errors.extend(part.errors);
+            merged.notes.extend(part.notes);
             merged.mutants = merged.mutants.or(part.mutants);
             merged.benchmarks = merged.benchmarks.or(part.benchmarks);
             part.backends.into_iter().for_each(|backend| {
@@ -57,51 +71,60 @@ impl Report {
             .backends
             .iter_mut()
             .for_each(|backend| backend.finish_merge(merged.errors.is_empty()));
+        merged.notes.sort();
+        merged.notes.dedup();
         merged.settle();
         folder.write(&merged)?;
         Ok(merged)
     }
 
+    /// Refuses a report whose evidence is not all there, before anything is written.
+    fn require_evidence(&self, folder: &Path) -> Result<(), Error> {
+        for evidence in self.classes().flat_map(|(_, _, class)| &class.evidence) {
+            let path = evidence_path(folder, &evidence.path).ok_or_else(|| {
+                let found = &evidence.path;
+                Error::in_file(
+                    folder,
+                    format_args!("evidence: expected a path under evidence/, found {found:?}"),
+                )
+            })?;
+            path.metadata().map_err(|error| Error::in_file(&path, error))?;
+        }
+        Ok(())
+    }
+
     fn copy_files(&mut self, source: &Path, output: &ReportFolder) -> Result<(), Error> {
-        for class in self
-            .backends
-            .iter_mut()
-            .flat_map(|backend| &mut backend.ops)
-            .flat_map(|op| &mut op.classes)
-        {
-            for evidence in &class.evidence {
-                let paths = evidence_path(source, &evidence.path)
-                    .zip(evidence_path(output.path(), &evidence.path));
-                let (from, to) = paths.ok_or_else(|| {
-                    Error::in_file(
-                        source,
-                        format_args!(
-                            "evidence: expected a path under evidence/, found {:?}",
-                            evidence.path
-                        ),
-                    )
-                })?;
-                disk::create(&to, &disk::read(&from)?)?;
+        let ops = self.backends.iter_mut().flat_map(|backend| &mut backend.ops);
+        for class in ops.flat_map(|op| &mut op.classes) {
+            for Evidence { path, .. } in &class.evidence {
+                disk::create(&output.path().join(path), &disk::read(&source.join(path))?)?;
             }
-            let Some(failure) = &mut class.failure else { continue };
-            let name = failure.case_file.as_ref().and_then(|path| Path::new(path).file_name());
-            let words = failure.replay.as_ref().and_then(|replay| shell_words::split(replay).ok());
-            let (Some(name), Some(selector)) =
-                (name, words.as_ref().and_then(|words| words.last_chunk()))
-            else {
-                continue;
-            };
-            // A shard's report is still worth merging if only its JSON was kept.
-            if let (Ok(bytes), Ok(to)) = (
-                disk::read(&source.join(FAILURES).join(name)),
-                std::path::absolute(output.failures().join(name)),
-            ) {
-                disk::create(&to, &bytes)?;
-                failure.saved_as(&to, selector);
+            for failure in class.failure.iter_mut().chain(&mut class.other_failures) {
+                copy_counterexample(failure, source, output)?;
             }
         }
         Ok(())
     }
+}
+
+fn copy_counterexample(
+    failure: &mut Failure,
+    source: &Path,
+    output: &ReportFolder,
+) -> Result<(), Error> {
+    let name = failure.case_file.as_ref().and_then(|path| Path::new(path).file_name());
+    let words = failure.replay.as_ref().and_then(|replay| shell_words::split(replay).ok());
+    let Some((name, selector)) = name.zip(words.as_ref().and_then(|words| words.last_chunk()))
+    else {
+        return Ok(());
+    };
+    // A shard's report is still worth merging if only its JSON was kept.
+    if let Ok(bytes) = disk::read(&source.join(FAILURES).join(name)) {
+        let path = output.failures().join(name);
+        disk::create(&path, &bytes)?;
+        failure.saved_as(&disk::portable(&path), selector);
+    }
+    Ok(())
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -129,65 +152,6 @@ fn drop_repeated_checks(parts: &mut [(&Path, Report)]) -> Result<(), Error> {
     Ok(())
 }
 
-/// The shards that no report has. Reports that cannot be parts of one whole are refused.
-fn missing_shards(parts: &[(&Path, Report)]) -> Result<Vec<String>, Error> {
-    let whole = Shard { index: 1, count: 1 };
-    let runs = || parts.iter().filter(|(_, part)| !part.backends.is_empty());
-    let mut seen: BTreeMap<&str, (&Report, BTreeSet<usize>)> = BTreeMap::new();
-    for (path, part) in runs() {
-        let require_same = |field: &str, other: &Report, of: fn(&Report) -> String| {
-            let (expected, found) = (of(other), of(part));
-            if expected == found {
-                Ok(())
-            } else {
-                Err(Error::in_file(
-                    path,
-                    format_args!(
-                        "{field}: expected {expected} as in the other reports, found {found}"
-                    ),
-                ))
-            }
-        };
-        let first = runs().next().map_or(part, |(_, first)| first);
-        require_same("seed", first, |report| report.seed.to_string())?;
-        require_same("level", first, |report| report.level.name().to_owned())?;
-        require_same("version", first, |report| {
-            format!("{} {}", report.version, report.revision.as_deref().unwrap_or_default())
-        })?;
-        let shard = part.shard.unwrap_or(whole);
-        for backend in part.backends.iter().filter(|backend| backend.unavailable.is_none()) {
-            let (sibling, indices) = seen.entry(&backend.name).or_insert((part, BTreeSet::new()));
-            require_same("shard count", sibling, |report| {
-                report.shard.map_or(1, |shard| shard.count).to_string()
-            })?;
-            require_same("op_globs", sibling, |report| format!("{:?}", report.op_globs))?;
-            require_same("checkpoint elements", sibling, |report| {
-                report.checkpoint.as_ref().map_or(0, |coverage| coverage.elements).to_string()
-            })?;
-            if !indices.insert(shard.index) {
-                return Err(Error::in_file(
-                    path,
-                    format_args!(
-                        "shard {}/{} of {} is given twice",
-                        shard.index, shard.count, backend.name
-                    ),
-                ));
-            }
-        }
-    }
-    let mut missing = Vec::new();
-    for (backend, (sibling, indices)) in seen {
-        let count = sibling.shard.unwrap_or(whole).count;
-        missing.extend(
-            (1..=count)
-                .filter(|index| !indices.contains(index))
-                .take(64)
-                .map(|index| format!("shard {index}/{count} of {backend} is missing")),
-        );
-    }
-    Ok(missing)
-}
-
 /// Adds an item to a list, or combines it with the one that has the same name.
 fn absorb<T>(list: &mut Vec<T>, item: T, name: fn(&T) -> &String, combine: fn(&mut T, T)) {
     match list.iter_mut().find(|other| name(other) == name(&item)) {
@@ -204,6 +168,7 @@ impl BackendReport {
         }
         self.seconds += other.seconds;
         self.stderr += &other.stderr;
+        self.bad_exit = self.bad_exit.take().or(other.bad_exit);
         other
             .ops
             .into_iter()
@@ -221,9 +186,15 @@ impl BackendReport {
             .iter_mut()
             .for_each(|tracked| tracked.needs_other_shards &= !has_every_shard);
         for op in &mut self.ops {
-            let order = ops::named(&op.op).map(ops::classes).unwrap_or_default();
+            // A shard with nothing to compare borrows a case from another, which must not count twice.
+            if op.classes.iter().any(|class| class.class != IS_ANSWERED && class.has_compared()) {
+                op.classes.retain(|class| {
+                    class.class != IS_ANSWERED || class.status == Status::Failed && !has_every_shard
+                });
+            }
+            let order = ops::named(&op.op).map(class_names).unwrap_or_default();
             op.classes.sort_by_key(|class| {
-                order.iter().position(|known| known.name == class.class).unwrap_or(usize::MAX)
+                order.iter().position(|known| *known == class.class).unwrap_or(usize::MAX)
             });
         }
     }
@@ -243,12 +214,14 @@ impl OpReport {
 impl ClassReport {
     fn absorb(&mut self, other: Self) {
         if self.failure.is_none() || self.counts.failed == 0 && other.counts.failed > 0 {
-            self.failure = other.failure;
+            self.failure = other.failure.clone();
+            self.other_failures = other.other_failures.clone();
         }
+        other.skip_counts().into_iter().for_each(|(reason, count)| self.add_skips(reason, count));
+        self.compared = self.compared.zip(other.compared).map(|(own, other)| own + other);
         self.counts += other.counts;
         self.not_sent += other.not_sent;
         self.bounds.add(other.bounds.codes, other.bounds.loose_codes, other.bounds.unjudged_steps);
-        self.skip_reason = self.skip_reason.take().or(other.skip_reason);
         self.expected_because = self.expected_because.take().or(other.expected_because);
         self.declined.extend(other.declined);
         self.evidence.extend(other.evidence);

@@ -1,6 +1,7 @@
 //! One versioned model of a run's results, and the forms in which it is shown.
 
 mod diff;
+mod evidence_index;
 mod failure;
 mod folder;
 mod html;
@@ -9,11 +10,14 @@ mod markdown;
 mod merge;
 mod model;
 mod number;
+mod parts;
+mod remarks;
 mod terminal;
 mod verdict;
 mod wording;
 
 pub use self::diff::ReportDiff;
+pub(crate) use self::evidence_index::EvidenceIndex;
 pub use self::failure::Diagnosis;
 pub(crate) use self::failure::Failure;
 pub use self::folder::ReportFolder;
@@ -21,5 +25,5 @@ pub(crate) use self::model::{
     BackendReport, ClassReport, Coverage, Declined, Evidence, ExpectationReport, OpReport, Status,
 };
 pub use self::model::{Report, SCHEMA_VERSION};
-pub(crate) use self::number::{Float, fraction_bits};
+pub(crate) use self::number::fraction_bits;
 pub(crate) use self::verdict::attribute_keys;

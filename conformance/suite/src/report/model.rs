@@ -1,6 +1,6 @@
 //! The report as it is stored in JSON. A field may be added, with a default, but never changed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
 use std::time::SystemTime;
 
@@ -36,6 +36,9 @@ pub struct Report {
     pub(crate) problems: Vec<String>,
     /// What went wrong in the suite itself, such as a file that could not be read.
     pub(crate) errors: Vec<String>,
+    /// What is worth knowing, and changes no verdict.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) notes: Vec<String>,
     pub(crate) version: String,
     pub(crate) revision: Option<String>,
     pub(crate) platform: String,
@@ -43,6 +46,14 @@ pub struct Report {
     pub(crate) level: Level,
     pub(crate) seed: u64,
     pub(crate) op_globs: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) class_globs: Vec<String>,
+    /// Whether a run that is not complete exits 2.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) strict: bool,
+    /// Whether it is of one saved case, which may be an empty or an invalid one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_replay: bool,
     pub(crate) shard: Option<Shard>,
     pub(crate) checkpoint: Option<Coverage>,
     pub(crate) backends: Vec<BackendReport>,
@@ -61,12 +72,17 @@ pub(crate) struct Counts {
 }
 
 /// How much of a checkpoint was used.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Coverage {
     pub(crate) file: String,
+    /// The tensors that went into a case which was compared.
     pub(crate) tensors: u64,
     pub(crate) elements: u64,
+    /// The elements that did.
     pub(crate) elements_used: u64,
+    /// A hash of a sample of each tensor, which tells checkpoints of one shape apart.
+    #[serde(default)]
+    pub(crate) fingerprint: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +112,12 @@ pub(crate) struct BackendReport {
     pub(crate) expectations: Vec<ExpectationReport>,
     /// The end of an external backend's standard error.
     pub(crate) stderr: String,
+    /// How its process ended after the last case, if that was badly.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) bad_exit: Option<String>,
+    /// The ops that it lists and the case files that it was given, and that were not run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) left_out: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -107,6 +129,12 @@ pub(crate) struct OpReport {
     pub(crate) not_offered: u64,
     /// The passed cases that were refusals of invalid input.
     pub(crate) refusals_passed: u64,
+    /// Whether the backend made an offer for it. Then every case that it declines is a skip.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) has_offer: bool,
+    /// What the offer is limited to, in words. It was checked inside each of these.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) limits: Vec<String>,
     pub(crate) notes: BTreeSet<String>,
     pub(crate) classes: Vec<ClassReport>,
     /// The attribute values of the judged cases. They are kept only where skips depend on them.
@@ -120,6 +148,8 @@ pub(crate) struct ClassReport {
     pub(crate) class: String,
     pub(crate) status: Status,
     pub(crate) counts: Counts,
+    /// The output elements that were compared. Reports of the first release do not have it.
+    pub(crate) compared: Option<u64>,
     /// The invalid inputs that were kept from a backend that does not validate.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) not_sent: u64,
@@ -127,12 +157,18 @@ pub(crate) struct ClassReport {
     pub(crate) bounds: Bounds,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) skip_reason: Option<String>,
+    /// Each reason for a skip, with its number of cases.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) skips: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) declined: Vec<Declined>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) expected_because: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) failure: Option<Failure>,
+    /// Examples of the ways of failing that no class's own failure shows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) other_failures: Vec<Failure>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) evidence: Vec<Evidence>,
 }
@@ -187,6 +223,7 @@ impl Report {
             summary: Counts::default(),
             problems: Vec::new(),
             errors: Vec::new(),
+            notes: Vec::new(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             revision: options.revision.clone(),
             platform: format!("{}-{}", std::env::consts::ARCH, std::env::consts::OS),
@@ -194,6 +231,9 @@ impl Report {
             level: options.level,
             seed: options.seed,
             op_globs: options.ops.clone(),
+            class_globs: options.classes.clone(),
+            strict: options.strict,
+            is_replay: false,
             shard: options.shard,
             checkpoint: None,
             backends: Vec::new(),
@@ -273,19 +313,66 @@ impl BackendReport {
         }
     }
 
+    /// Its name without the number that tells it from another of the same name.
+    pub(crate) fn own_name(&self) -> &str {
+        let numbered = self.name.strip_suffix(')').and_then(|name| name.rsplit_once(" ("));
+        numbered
+            .filter(|(_, number)| number.parse::<u32>().is_ok())
+            .map_or(&self.name, |(name, _)| name)
+    }
+
     pub(crate) fn op(&self, name: &str) -> Option<&OpReport> {
         self.ops.iter().find(|op| op.op == name)
     }
 }
 
 impl OpReport {
-    /// The failure to show for the whole op: an unexpected one if there is any, and the smallest.
+    /// The smallest example of each distinct failure, the gravest first. Unexpected ones hide the
+    /// others, and failures with the same named cause count as one.
+    pub(crate) fn distinct_failures(&self) -> Vec<(&ClassReport, &Failure)> {
+        let classes = self
+            .classes
+            .iter()
+            .filter(|class| class.status == self.status || self.status == Status::NotRun);
+        let mut all: Vec<(&ClassReport, &Failure)> = classes
+            .flat_map(|class| class.failures().map(move |failure| (class, failure)))
+            .collect();
+        all.sort_by_key(|(_, failure)| (failure.replay.is_none(), failure.size()));
+        let mut seen = BTreeSet::new();
+        all.retain(|(_, failure)| seen.insert(failure.distinction()));
+        all.sort_by_key(|(_, failure)| {
+            (failure.diagnosis.is_none(), std::cmp::Reverse(failure.flaw))
+        });
+        all
+    }
+
+    /// The failure to show for the whole op.
     pub(crate) fn main_failure(&self) -> Option<(&ClassReport, &Failure)> {
-        let failures =
-            self.classes.iter().filter_map(|class| Some((class, class.failure.as_ref()?)));
-        failures.min_by_key(|(class, failure)| {
-            (class.status != Status::Failed, failure.diagnosis.is_none(), failure.size())
-        })
+        self.distinct_failures().into_iter().next()
+    }
+}
+
+/// The most reasons for skips that a class keeps apart. A reason may hold a case's shape.
+const SKIP_REASONS: usize = 32;
+
+impl ClassReport {
+    pub(crate) fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.failure.iter().chain(&self.other_failures)
+    }
+
+    pub(crate) fn add_skips(&mut self, reason: &str, cases: u64) {
+        self.skip_reason.get_or_insert_with(|| reason.to_owned());
+        let has_room = self.skips.len() < SKIP_REASONS || self.skips.contains_key(reason);
+        let reason = if has_room { reason } else { "other reasons" };
+        *self.skips.entry(reason.to_owned()).or_default() += cases;
+    }
+
+    /// Each reason for a skip with its count. Reports of the first release have only the first.
+    pub(crate) fn skip_counts(&self) -> Vec<(&str, u64)> {
+        match &self.skip_reason {
+            Some(first) if self.skips.is_empty() => vec![(first, self.counts.skipped)],
+            _ => self.skips.iter().map(|(reason, &count)| (reason.as_str(), count)).collect(),
+        }
     }
 }
 

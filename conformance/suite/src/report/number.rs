@@ -4,6 +4,8 @@ use bitexact_api::Dtype;
 use bitexact_oracle::float::Format;
 use serde::{Deserialize, Serialize};
 
+use crate::op::floats::{Encoding, Float};
+
 /// The width of the fraction field, for the float dtypes that ops use.
 pub(crate) fn fraction_bits(dtype: Dtype) -> Option<u32> {
     match dtype {
@@ -15,26 +17,7 @@ pub(crate) fn fraction_bits(dtype: Dtype) -> Option<u32> {
     }
 }
 
-/// A float element's exact value.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Float {
-    pub(crate) value: f64,
-    pub(crate) is_subnormal: bool,
-}
-
 impl Float {
-    pub(crate) fn new(dtype: Dtype, bits: u64) -> Option<Self> {
-        let magnitude = bits & u64::MAX >> (65 - dtype.bits());
-        let is_subnormal = (1..1 << fraction_bits(dtype)?).contains(&magnitude);
-        let value = match dtype {
-            Dtype::F16 => Format::F16.widen(bits as u32).into(),
-            Dtype::BF16 => Format::BF16.widen(bits as u32).into(),
-            Dtype::F32 => f32::from_bits(bits as u32).into(),
-            _ => f64::from_bits(bits),
-        };
-        Some(Self { value, is_subnormal })
-    }
-
     /// As C's `%a` prints the value once it is widened to a double.
     fn hex(self) -> Option<String> {
         let (sign, bits) =
@@ -59,11 +42,15 @@ pub(crate) struct Number {
     /// Only finite floats have one.
     pub(crate) hex_float: Option<String>,
     pub(crate) bits: String,
+    /// The value that it stands for, if it is the code of a small float.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) decoded: Option<String>,
 }
 
 impl Number {
     pub(crate) fn new(dtype: Dtype, bits: u64) -> Self {
-        let (float, spare) = (Float::new(dtype, bits), 64 - dtype.bits());
+        let (float, spare) =
+            (Encoding::of_dtype(dtype).map(|encoding| encoding.decode(bits)), 64 - dtype.bits());
         let decimal = match (float, dtype) {
             (Some(float), Dtype::F64) => format!("{:?}", float.value),
             (Some(float), _) => format!("{:?}", float.value as f32),
@@ -73,11 +60,23 @@ impl Number {
             (None, _) => bits.to_string(),
         };
         let digits = dtype.bits().div_ceil(4);
-        Self { decimal, hex_float: float.and_then(Float::hex), bits: format!("0x{bits:0digits$X}") }
+        let bits = format!("0x{bits:0digits$X}");
+        Self { decimal, hex_float: float.and_then(Float::hex), bits, decoded: None }
+    }
+
+    /// The same for an element that may be the code of a float in `format`.
+    pub(crate) fn of_code(dtype: Dtype, bits: u64, format: Option<Format>) -> Self {
+        let decoded = format.map(|format| format!("{:?}", format.widen(bits as u32)));
+        Self { decoded, ..Self::new(dtype, bits) }
     }
 
     pub(crate) fn cells(&self) -> [String; 3] {
-        [self.decimal.clone(), self.hex_float.clone().unwrap_or_default(), self.bits.clone()]
+        let decoded = self.decoded.as_ref().map(|value| format!("= {value}"));
+        [
+            self.decimal.clone(),
+            decoded.or(self.hex_float.clone()).unwrap_or_default(),
+            self.bits.clone(),
+        ]
     }
 }
 

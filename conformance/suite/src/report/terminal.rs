@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use console::style;
 
-use super::model::{BackendReport, ClassReport, OpReport, Report, Status};
+use super::model::{BackendReport, OpReport, Report, Status};
 use super::wording::Cell;
 use crate::text::{columns, counted, one_line};
 
@@ -46,7 +46,7 @@ fn failure(backend: &BackendReport, op: &OpReport, in_full: bool) -> String {
         1..=4 => format!(", {}", others.join(", ")),
         count => format!(" and {count} other classes"),
     };
-    let body: String = failure.lines().iter().map(|line| format!("  {line}\n")).collect();
+    let body: String = op.failure_lines().iter().map(|line| format!("  {line}\n")).collect();
     format!(
         "{title}: {} of {}, in {}\n{body}\n",
         op.counts.failed,
@@ -98,35 +98,5 @@ impl Report {
             self.seed
         );
         text
-    }
-
-    /// One line for each thing that is neither a pass nor a failure.
-    fn remarks(&self) -> Vec<String> {
-        let mut remarks = Vec::from_iter(
-            self.checkpoint.iter().map(|coverage| format!("checkpoint: {}", coverage.in_words())),
-        );
-        for (backend, op) in self.cells() {
-            let reason =
-                |wanted: fn(&ClassReport) -> Option<&String>| op.classes.iter().find_map(wanted);
-            let place = format!("{} on {}", op.op, backend.name);
-            remarks.extend(
-                reason(|class| class.expected_because.as_ref())
-                    .map(|reason| format!("expected failure: {place}: {reason}")),
-            );
-            let skip_reason =
-                reason(|class| class.skip_reason.as_ref()).filter(|_| op.missed() > 0);
-            remarks.extend(skip_reason.map(|reason| {
-                format!("skipped: {} of {place}: {reason}", counted(op.missed(), "case"))
-            }));
-        }
-        let optional = self.backends.iter().filter(|backend| !backend.required);
-        remarks.extend(optional.filter_map(|backend| {
-            Some(format!(
-                "not run: {} is unavailable: {}",
-                backend.name,
-                backend.unavailable.as_ref()?
-            ))
-        }));
-        remarks
     }
 }

@@ -1,9 +1,11 @@
-//! Everything that follows from the counts. A run and a merge share it, so that they agree.
+//! Everything that follows from the counts. Every command takes its verdict from here, so that
+//! they agree, and so that none can pass with nothing compared.
 
 use bitexact_api::Attrs;
 use serde_json::Value;
 
-use super::model::{BackendReport, Counts, OpReport, Report, Status};
+use super::model::{BackendReport, ClassReport, Counts, OpReport, Report, Status};
+use crate::cases::CHECKPOINT;
 use crate::run::glob_matches;
 
 /// An attribute as `name=value`.
@@ -38,8 +40,43 @@ impl Counts {
     }
 }
 
+impl ClassReport {
+    pub(crate) fn has_compared(&self) -> bool {
+        // The first release did not count elements. Its `invalid` class never had any.
+        self.compared.map_or(self.counts.judged() > 0 && self.class != "invalid", |count| count > 0)
+    }
+}
+
 impl OpReport {
-    fn settle(&mut self, is_shard: bool) {
+    /// Whether any element of an output was compared. Refusals, empty tensors and errors are not.
+    pub(crate) fn has_compared(&self) -> bool {
+        self.classes.iter().any(ClassReport::has_compared)
+    }
+
+    /// Why it was not checked, if it was not.
+    pub(crate) fn why_unchecked(&self) -> Option<String> {
+        if self.status != Status::NotRun {
+            return None;
+        }
+        let reason = match (self.skip_reasons().first(), self.counts) {
+            (Some((reason, _)), _) => reason.clone(),
+            (_, Counts { expected_failures: 1.., .. }) => {
+                "its failures are expected, but have no outputs".to_owned()
+            }
+            (_, Counts { passed: 1.., .. }) => "its cases were all empty or invalid".to_owned(),
+            _ => self
+                .classes
+                .iter()
+                .find_map(|class| class.remarks().pop())
+                .unwrap_or("none lies inside the offer".to_owned()),
+        };
+        Some(match self.counts.judged() {
+            0 => format!("no case of {} was judged ({reason})", self.op),
+            _ => format!("no element of {} was compared ({reason})", self.op),
+        })
+    }
+
+    fn settle(&mut self, is_shard: bool, is_replay: bool) {
         (self.counts, self.not_offered) = (Counts::default(), 0);
         for class in &mut self.classes {
             class.status = class.counts.status();
@@ -47,12 +84,12 @@ impl OpReport {
             let never_offered = class
                 .declined
                 .iter()
-                .filter(|declined| declined.attrs.iter().any(|key| !self.offered.contains(key)));
+                .filter(|declined| declined.attrs.iter().any(|key| !self.offered.contains(key)))
+                .filter(|_| !self.has_offer);
             self.not_offered += never_offered.map(|declined| declined.cases).sum::<u64>();
         }
-        // Refusing invalid inputs shows nothing about an op whose valid ones are all declined.
-        let is_hollow = self.counts.skipped > 0 && self.counts.judged() == self.refusals_passed;
-        self.status = if is_hollow { Status::NotRun } else { self.counts.status() };
+        let shows_something = self.has_compared() || self.counts.failed > 0 || is_replay;
+        self.status = if shows_something { self.counts.status() } else { Status::NotRun };
         if !is_shard && self.classes.iter().all(|class| class.declined.is_empty()) {
             self.offered.clear();
         }
@@ -65,10 +102,10 @@ impl OpReport {
 }
 
 impl BackendReport {
-    fn settle(&mut self, is_shard: bool, is_finished: bool) {
+    fn settle(&mut self, is_shard: bool, is_replay: bool, is_finished: bool) {
         self.counts = Counts::default();
         for op in &mut self.ops {
-            op.settle(is_shard);
+            op.settle(is_shard, is_replay);
             self.counts += op.counts;
         }
         for tracked in &mut self.expectations {
@@ -89,14 +126,27 @@ impl Report {
     pub(crate) fn settle(&mut self) {
         self.summary = Counts::default();
         for backend in &mut self.backends {
-            backend.settle(self.shard.is_some(), self.finished);
+            backend.settle(self.shard.is_some(), self.is_replay, self.finished);
             self.summary += backend.counts;
         }
         self.problems = [self.errors.clone(), self.unchecked()].concat();
         self.complete = self.finished
             && self.problems.is_empty()
             && self.cells().all(|(_, op)| op.missed() == 0);
+        if self.strict && self.finished && self.problems.is_empty() && !self.complete {
+            let missed = self.cells().map(|(_, op)| op.missed()).sum();
+            let missed = crate::text::counted(missed, "case");
+            self.problems.push(format!("the run is strict, and {missed} could not be judged"));
+        }
         self.passed = self.exit_code() == 0;
+    }
+
+    /// Whether all cases from a checkpoint are in this report.
+    pub(super) fn runs_checkpoint(&self) -> bool {
+        let globs = &self.class_globs;
+        self.checkpoint.is_some()
+            && self.shard.is_none_or(|shard| shard.count == 1)
+            && (globs.is_empty() || globs.iter().any(|glob| glob_matches(glob, CHECKPOINT)))
     }
 
     /// What was asked for and could not be checked. Declining is not passing.
@@ -106,30 +156,27 @@ impl Report {
             match &backend.unavailable {
                 Some(reason) => problems.push(format!("{} is unavailable: {reason}", backend.name)),
                 None if self.finished && backend.ops.is_empty() => {
-                    problems.push(format!("{} offers none of the selected ops", backend.name))
+                    let left_out =
+                        backend.left_out.first().map(|what| format!(" (left out: {what})"));
+                    let hint = left_out.unwrap_or_else(|| {
+                        if self.class_globs.is_empty() { "" } else { " with a selected class" }
+                            .to_owned()
+                    });
+                    problems.push(format!("{} offers none of the selected ops{hint}", backend.name))
                 }
                 None => {}
             }
         }
-        // A shard may have had no case of an op. The merge sees them all.
-        let is_unanswered = |op: &OpReport| {
-            op.status == Status::NotRun
-                && self.finished
-                && (self.shard.is_none() || op.missed() > 0)
-        };
-        for (backend, op) in self.cells().filter(|(_, op)| is_unanswered(op)) {
-            let reason = op
-                .classes
-                .iter()
-                .find_map(|class| class.skip_reason.clone().or_else(|| class.remarks().pop()));
-            problems.push(format!(
-                "{}: no case of {} was judged ({})",
-                backend.name,
-                op.op,
-                reason.as_deref().unwrap_or("none was run")
-            ));
+        for (backend, op) in self.cells().filter(|_| self.finished) {
+            problems.extend(op.why_unchecked().map(|reason| format!("{}: {reason}", backend.name)));
         }
-        if self.finished && problems.is_empty() {
+        let checkpoint = self.checkpoint.iter().filter(|_| self.finished && self.runs_checkpoint());
+        for coverage in
+            checkpoint.filter(|coverage| coverage.elements_used == 0 && self.summary.failed == 0)
+        {
+            problems.push(format!("{}: no case that was made from it was compared", coverage.file));
+        }
+        if self.finished && problems.is_empty() && self.errors.is_empty() {
             let globs = self
                 .op_globs
                 .iter()

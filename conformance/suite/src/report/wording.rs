@@ -23,11 +23,10 @@ impl Counts {
 
 impl ClassReport {
     /// What there is to say about a class, besides its counts and its failure.
-    pub(super) fn remarks(&self) -> Vec<String> {
+    pub(crate) fn remarks(&self) -> Vec<String> {
         let loose = 100.0 * self.bounds.loose_codes as f64 / self.bounds.codes as f64;
         let remarks = [
             self.expected_because.as_ref().map(|reason| format!("expected: {reason}")),
-            self.skip_reason.clone(),
             (self.not_sent > 0).then(|| {
                 format!(
                     "{} not sent, as the backend does not validate",
@@ -45,7 +44,9 @@ impl ClassReport {
             (!self.evidence.is_empty())
                 .then(|| counted(self.evidence.len() as u64, "evidence file")),
         ];
-        remarks.into_iter().flatten().collect()
+        let skips = self.skip_counts().into_iter();
+        let skips = skips.map(|(reason, count)| format!("{count} skipped: {reason}"));
+        skips.chain(remarks.into_iter().flatten()).collect()
     }
 }
 
@@ -78,6 +79,7 @@ impl Report {
         let facts = [
             ("level", Some(self.level.name().to_owned())),
             ("seed", Some(self.seed.to_string())),
+            ("classes", Some(self.class_globs.join(", ")).filter(|globs| !globs.is_empty())),
             ("shard", self.shard.map(|shard| format!("{}/{}", shard.index, shard.count))),
             ("checkpoint", self.checkpoint.as_ref().map(Coverage::in_words)),
             ("bitexact", Some(self.version.clone())),

@@ -8,8 +8,9 @@ use std::time::Duration;
 use bitexact_api::{Backend, BackendError, Case};
 
 use crate::error::Error;
-use crate::exec::{ExecBackend, StderrLog};
+use crate::exec::{ExecBackend, ProcessLog};
 use crate::expect::Expectations;
+use crate::offer::Offered;
 use crate::op::Answer;
 
 type Open = dyn Fn() -> Result<Box<dyn Backend>, String> + Send + Sync;
@@ -25,8 +26,8 @@ pub struct Candidate {
     pub(crate) known: Expectations,
     /// Whether the run cannot do without it.
     pub(crate) is_required: bool,
-    /// Its standard error, if it is another process.
-    pub(crate) stderr: Option<StderrLog>,
+    /// What its processes have left behind, if it is another process.
+    pub(crate) log: Option<Arc<ProcessLog>>,
 }
 
 impl Candidate {
@@ -41,7 +42,7 @@ impl Candidate {
             selector: ["--backend".to_owned(), name.to_owned()],
             known: Expectations::default(),
             is_required: true,
-            stderr: None,
+            log: None,
         }
     }
 
@@ -53,9 +54,9 @@ impl Candidate {
 
     /// A built-in backend that runs in a child process.
     pub fn child(name: &str, words: Vec<String>, timeout: Duration) -> Self {
-        let log = StderrLog::default();
-        let stderr = Some(Arc::clone(&log));
-        Self { stderr, ..Self::new(name, move || ExecBackend::open(&words, timeout, &log)) }
+        let shared: Arc<ProcessLog> = Arc::default();
+        let log = Some(Arc::clone(&shared));
+        Self { log, ..Self::new(name, move || ExecBackend::open(&words, timeout, &shared)) }
     }
 
     /// Somebody's program. The command is split into words as a shell would, but no shell is started.
@@ -83,6 +84,16 @@ impl Candidate {
     /// The name of a built-in backend, or the command of an external one.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The end of its standard error.
+    pub(super) fn stderr_text(&self) -> String {
+        self.log.as_ref().map(|log| log.stderr_text()).unwrap_or_default()
+    }
+
+    /// How one of its processes ended after its input was closed, if that was badly.
+    pub(super) fn take_bad_exit(&self) -> Option<String> {
+        self.log.as_ref()?.take_bad_exit()
     }
 
     /// The backend, or the reason why it is unavailable.
@@ -120,4 +131,15 @@ fn catching<T>(work: impl FnOnce() -> T) -> Result<T, String> {
 pub(crate) fn call(backend: &mut dyn Backend, case: &Case) -> Answer {
     catching(|| backend.run(case))
         .unwrap_or_else(|message| Err(BackendError::Error(format!("it panicked: {message}"))))
+}
+
+/// Why a case is kept from a backend.
+pub(crate) const OUTSIDE_OFFER: &str = "the case is outside what the backend offers";
+
+/// The same, for a case that may have left the offer, as one that is being shrunk may.
+pub(crate) fn call_inside(offered: &Offered, backend: &mut dyn Backend, case: &Case) -> Answer {
+    if !offered.may_be_sent(case) {
+        return Err(BackendError::Unsupported(OUTSIDE_OFFER.to_owned()));
+    }
+    call(backend, case)
 }

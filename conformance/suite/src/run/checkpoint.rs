@@ -1,16 +1,17 @@
 //! Cases made from the tensors of a real checkpoint, a piece at a time.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bitexact_api::{Dtype, Tensor};
 use bitexact_oracle::cast;
+use sha2::{Digest, Sha256};
 
+use crate::cases::{CHECKPOINT, Cases, moved_inside};
 use crate::error::Error;
-use crate::op::{Class, Contract, Draw, Effort, Level, Op, Weights};
+use crate::op::{Class, Contract, Draw, Effort, Level, Scope, Weights, with_attrs};
 use crate::report::Coverage;
-
-pub(crate) const CHECKPOINT_CLASS: &str = "checkpoint";
 
 /// The most elements in one piece, which bounds the memory.
 const PIECE: usize = 1 << 16;
@@ -37,10 +38,13 @@ struct Piece {
 
 /// The pieces of a checkpoint that a run uses.
 #[derive(Clone)]
-pub(super) struct Sample {
+pub(crate) struct Sample {
     source: Arc<dyn Checkpoint>,
     pieces: Arc<Vec<Piece>>,
+    /// With nothing used.
     pub(super) coverage: Coverage,
+    /// How far each piece has been compared, by its tensor and its first element.
+    used: Arc<Mutex<BTreeMap<(usize, usize), usize>>>,
 }
 
 impl Sample {
@@ -70,19 +74,32 @@ impl Sample {
         let (elements, all_pieces) =
             (size(&by_tensor), by_tensor.iter().map(Vec::len).sum::<usize>());
         if level == Level::Quick {
-            let mut draw = Draw::seeded(&format!("{seed}/{CHECKPOINT_CLASS}"));
+            let mut draw = Draw::seeded(&format!("{seed}/{CHECKPOINT}"));
             for pieces in &mut by_tensor {
                 draw.shuffle(pieces);
                 pieces.truncate((pieces.len() * QUICK_PIECES).div_ceil(all_pieces));
             }
         }
-        let coverage = Coverage {
-            file: source.name(),
-            tensors: by_tensor.len() as u64,
-            elements,
-            elements_used: size(&by_tensor),
-        };
-        Ok(Self { source: Arc::clone(source), pieces: Arc::new(by_tensor.concat()), coverage })
+        let pieces = Arc::new(by_tensor.concat());
+        let fingerprint = Some(fingerprint(source.as_ref(), &pieces).map_err(Error)?);
+        let coverage =
+            Coverage { file: source.name(), elements, fingerprint, ..Coverage::default() };
+        Ok(Self { source: Arc::clone(source), pieces, coverage, used: Arc::default() })
+    }
+
+    /// The coverage, once these elements have been compared too.
+    pub(super) fn coverage_with(&self, compared: Vec<(usize, Range<usize>)>) -> Coverage {
+        let mut used = self.used.lock().unwrap_or_else(PoisonError::into_inner);
+        for (tensor, elements) in compared {
+            let len = used.entry((tensor, elements.start)).or_default();
+            *len = elements.len().max(*len);
+        }
+        let tensors: BTreeSet<usize> = used.keys().map(|&(tensor, _)| tensor).collect();
+        Coverage {
+            tensors: tensors.len() as u64,
+            elements_used: used.values().map(|&len| len as u64).sum(),
+            ..self.coverage.clone()
+        }
     }
 
     fn weights(&self, piece: &Piece) -> Result<Weights, String> {
@@ -102,25 +119,40 @@ impl Sample {
         Ok(Weights { stored, values })
     }
 
-    pub(super) fn class(&self, op: &'static dyn Op) -> Class {
-        let (sample, settings) = (self.clone(), op.settings());
-        Class::fallible(
-            CHECKPOINT_CLASS,
-            Effort::Fixed,
-            self.pieces.len().max(settings.len()),
-            move |draw, index| {
-                let weights = sample.weights(&sample.pieces[index % sample.pieces.len()])?;
-                let setting = &settings[index % settings.len()];
-                Ok(op.on_weights_for(setting, &weights, draw).map(|mut trial| {
-                    // Real tensors hold infinities and huge values too, such as attention masks.
-                    if op.oracle(&trial.case).is_err() {
-                        trial.contract = Contract::Refusal;
-                    }
-                    trial
-                }))
-            },
-        )
+    pub(super) fn class(&self, cases: &Cases) -> Class {
+        let of_scope = |scope: &Scope| -> Vec<Scope> {
+            scope.settings.iter().map(|setting| scope.only(setting)).collect()
+        };
+        let scopes: Vec<Scope> = cases.scopes.iter().flat_map(of_scope).collect();
+        let (sample, cases, op) = (self.clone(), cases.clone(), cases.op());
+        let count = self.pieces.len().max(scopes.len());
+        Class::fallible(CHECKPOINT, Effort::Fixed, count, move |draw, index| {
+            let piece = &sample.pieces[index % sample.pieces.len()];
+            let (weights, scope) = (sample.weights(piece)?, &scopes[index % scopes.len()]);
+            let Some(trial) = op.on_weights(scope, &weights, draw) else { return Ok(None) };
+            let mut trial = trial.with_case(with_attrs(&trial.case, &scope.settings[0]));
+            // Real tensors hold infinities and huge values too, such as attention masks.
+            if trial.expected(op).is_err() {
+                trial.contract = Contract::Refusal;
+            }
+            Ok(moved_inside(&cases.offered, scope, trial, draw).map(|mut trial| {
+                let used = op.weights_in(&trial.case).min(piece.elements.len());
+                trial.weights =
+                    Some((piece.tensor, piece.elements.start..piece.elements.start + used));
+                trial
+            }))
+        })
     }
+}
+
+/// A hash of the start of each piece.
+fn fingerprint(source: &dyn Checkpoint, pieces: &[Piece]) -> Result<String, String> {
+    let mut hash = Sha256::new();
+    for Piece { tensor, elements, .. } in pieces {
+        let start = elements.start..elements.end.min(elements.start + 1024);
+        hash.update(source.read(*tensor, start)?.bytes());
+    }
+    Ok(hex::encode(&hash.finalize()[..8]))
 }
 
 /// A tensor in pieces of whole rows. A row that is too long for a piece is cut up itself.

@@ -2,12 +2,15 @@
 
 use std::path::Path;
 
-use bitexact_api::{BackendError, Case};
+use bitexact_api::BackendError;
 
 use crate::error::Error;
 use crate::op::{Answer, Op, Trial};
 use crate::report::Evidence;
 use crate::{case_file, disk, text};
+
+/// The file in the evidence folder that says what belongs there.
+pub(crate) const INDEX: &str = "index.json";
 
 /// Saves one call under the report's folder. An error has no outputs to save, and a scan of several
 /// tokens outside the exact class is saved through the calls that run it token by token.
@@ -16,16 +19,15 @@ pub(super) fn save(
     backend: &str,
     op: &dyn Op,
     class: &str,
-    case: &Case,
+    mut trial: Trial,
     answer: &Answer,
 ) -> Result<Option<Evidence>, Error> {
     let contract = op
-        .contract_of_call(case)
+        .contract_of_call(&trial.case)
         .filter(|_| matches!(answer, Ok(_) | Err(BackendError::Rejects(_))));
     let Some(contract) = contract else { return Ok(None) };
-    let bytes = case_file::with_answer(&Trial { case: case.clone(), contract }, answer)
-        .with_text("backend", backend)
-        .to_bytes();
+    trial.contract = contract;
+    let bytes = case_file::with_answer(&trial, answer).with_text("backend", backend).to_bytes();
     let sha256 = disk::sha256(&bytes);
     let path = format!(
         "evidence/{}/{}/{class}-{}.safetensors",

@@ -4,36 +4,39 @@ mod candidate;
 mod checkpoint;
 mod class_run;
 mod evidence;
+mod explain;
+mod history;
 mod memory;
 mod op_run;
 mod options;
+mod plan;
 mod progress;
+mod saved;
 
 use std::path::Path;
 use std::time::Instant;
 
+use bitexact_api::Info;
+
 pub use self::candidate::Candidate;
-pub(crate) use self::candidate::call;
-pub(crate) use self::checkpoint::CHECKPOINT_CLASS;
+pub(crate) use self::candidate::{OUTSIDE_OFFER, call, call_inside};
 pub use self::checkpoint::Checkpoint;
 use self::class_run::Context;
+pub(crate) use self::evidence::INDEX as EVIDENCE_INDEX;
 use self::op_run::{Share, run_op};
-pub use self::options::{Options, Shard, op_names};
+pub use self::options::{Options, Shard, op_names, signatures};
 pub(crate) use self::options::{glob_matches, select_ops};
+use self::plan::shares;
+pub(crate) use self::plan::{Plan, Purpose};
 pub(crate) use self::progress::Progress;
 use crate::case_file::CaseFile;
+use crate::cases::Cases;
+use crate::disk;
 use crate::error::Error;
 use crate::exec::is_interrupted;
 use crate::expect::{Expectation, Expectations};
-use crate::op::{Class, Effort, Op};
+use crate::op::{Class, Effort};
 use crate::report::{BackendReport, ExpectationReport, Report};
-use crate::{disk, ops};
-
-/// The classes of each selected op.
-pub(crate) struct Plan {
-    pub(crate) ops: Vec<(&'static dyn Op, Vec<Class>)>,
-    pub(crate) shrinks: bool,
-}
 
 /// Runs every selected op on every backend. `on_progress` sees the report so far, marked as
 /// unfinished, so that a run that is killed can still leave one.
@@ -42,43 +45,40 @@ pub fn run(
     options: &Options,
     on_progress: &mut dyn FnMut(&Report),
 ) -> Result<Report, Error> {
-    let sample = options.sample()?;
-    let with_classes = |op| {
-        (
-            op,
-            ops::classes(op)
-                .into_iter()
-                .chain(sample.iter().map(|sample| sample.class(op)))
-                .collect(),
-        )
-    };
-    let plan = Plan {
-        ops: select_ops(&options.ops)?.into_iter().map(with_classes).collect(),
-        shrinks: true,
-    };
-    let report =
-        Report { checkpoint: sample.map(|sample| sample.coverage), ..Report::new(options) };
-    Ok(run_plan(report, candidates, &plan, options, on_progress))
+    let mut report = run_plan(candidates, &Plan::new(options)?, options, on_progress);
+    let names: Vec<&str> = report.backends.iter().map(BackendReport::own_name).collect();
+    // An entry for another backend is fine in a shared list, but one for a near miss is a slip.
+    let is_whole = report.finished
+        && report.backends.iter().all(|each| each.unavailable.is_none() || !each.required);
+    let (slips, unused) = options.expectations.for_no_backend(&names);
+    if is_whole {
+        report.errors.extend(slips);
+        report.notes.extend(unused);
+    }
+    report.settle();
+    Ok(report)
 }
 
 /// Runs one case file on one backend. Known failures count as failures here.
 pub fn replay(path: &Path, candidate: Candidate) -> Result<Report, Error> {
     let CaseFile { op, trial, .. } =
         CaseFile::parse(&disk::read(path)?).map_err(|reason| Error::in_file(path, reason))?;
-    let class = Class::random("case", 1, move |_| trial.clone()).with_effort(Effort::Fixed);
+    let only = Class::random("case", 1, move |_| trial.clone()).with_effort(Effort::Fixed);
     let options = Options { ops: vec![op.name().to_owned()], ..Options::default() };
-    let plan = Plan { ops: vec![(op, vec![class])], shrinks: false };
+    let plan = Plan { purpose: Purpose::Count, only: Some(only), ..Plan::new(&options)? };
     let candidate = candidate.with_known_failures(Expectations::default());
-    Ok(run_plan(Report::new(&options), &[candidate], &plan, &options, &mut |_| {}))
+    Ok(run_plan(&[candidate], &plan, &options, &mut |_| {}))
 }
 
 pub(crate) fn run_plan(
-    mut report: Report,
     candidates: &[Candidate],
     plan: &Plan,
     options: &Options,
     on_progress: &mut dyn FnMut(&Report),
 ) -> Report {
+    let mut report = Report::new(options);
+    report.is_replay = plan.only.is_some();
+    report.checkpoint = plan.sample.as_ref().map(|sample| sample.coverage.clone());
     for candidate in candidates.iter().take_while(|_| !is_interrupted()) {
         run_backend(&mut report, candidate, plan, options, on_progress);
     }
@@ -87,18 +87,39 @@ pub(crate) fn run_plan(
     report
 }
 
-/// The trials of each class that this shard takes. Shards take turns at whole classes, so that each
-/// finds the same first failure as a whole run would. Only sweeps are split further.
-fn shares(op: &dyn Op, classes: &[Class], options: &Options) -> Vec<Share> {
-    let first_turn = ops::all().iter().position(|other| other.name() == op.name()).unwrap_or(0);
-    let share = |(turn, class): (usize, &Class)| {
-        let is_taken = |&index: &usize| {
-            let turn = first_turn + turn + if class.effort == Effort::Sweep { index } else { 0 };
-            options.shard.is_none_or(|shard| shard.takes(turn))
-        };
-        (class.clone(), (0..class.count(options.level)).filter(is_taken).collect())
+/// The backend's own known failures, and then the user's for it.
+pub(crate) fn expectations_of(
+    candidate: &Candidate,
+    info: &Info,
+    options: &Options,
+) -> Vec<Expectation> {
+    let own = options.expectations.entries.iter().filter(|entry| entry.is_for(&info.name));
+    candidate.known.entries.iter().chain(own).cloned().collect()
+}
+
+fn tracked(
+    entry: &Expectation,
+    info: &Info,
+    work: &[(Cases, Vec<Share>)],
+    options: &Options,
+) -> ExpectationReport {
+    let is_partly_elsewhere = |cases: &Cases, (class, taken): &Share| {
+        entry.covers(cases.op().name(), &class.name) && taken.len() < class.count(options.level)
     };
-    classes.iter().enumerate().map(share).collect()
+    let is_left_out = |name: &String| {
+        glob_matches(&entry.op, name) && !work.iter().any(|(cases, _)| cases.op().name() == name)
+    };
+    let has_every_class = options.classes.is_empty()
+        || entry.class.as_ref().is_some_and(|class| options.classes.contains(class));
+    ExpectationReport {
+        entry: entry.clone(),
+        built_in: false,
+        needs_other_shards: (work.iter())
+            .any(|(cases, shares)| shares.iter().any(|share| is_partly_elsewhere(cases, share))),
+        needs_other_ops: info.ops.iter().any(is_left_out) || !has_every_class,
+        met: false,
+        now_passes: false,
+    }
 }
 
 fn run_backend(
@@ -114,43 +135,29 @@ fn run_backend(
         Err(reason) => return report.add_backend(BackendReport::unavailable(candidate, reason)),
     };
     let info = backend.info();
-    let offered = plan.ops.iter().filter(|(op, _)| info.ops.iter().any(|name| name == op.name()));
-    let work: Vec<(&dyn Op, Vec<Share>)> =
-        offered.map(|(op, classes)| (*op, shares(*op, classes, options))).collect();
-
-    let own = options.expectations.entries.iter().filter(|entry| entry.is_for(&info.name));
-    let expectations: Vec<Expectation> =
-        candidate.known.entries.iter().chain(own).cloned().collect();
-    let tracked = expectations.iter().enumerate().map(|(index, entry)| {
-        let is_partly_elsewhere = |op: &dyn Op, (class, taken): &Share| {
-            entry.covers(op.name(), &class.name) && taken.len() < class.count(options.level)
-        };
-        let needs_other_shards = work
-            .iter()
-            .any(|(op, shares)| shares.iter().any(|share| is_partly_elsewhere(*op, share)));
-        let is_left_out = |name: &String| {
-            glob_matches(&entry.op, name) && !work.iter().any(|(op, _)| op.name() == name)
-        };
-        let (built_in, needs_other_ops) =
-            (index < candidate.known.entries.len(), info.ops.iter().any(is_left_out));
-        ExpectationReport {
-            entry: entry.clone(),
-            built_in,
-            needs_other_shards,
-            needs_other_ops,
-            met: false,
-            now_passes: false,
-        }
-    });
+    let expectations = expectations_of(candidate, &info, options);
+    let classes = match plan.classes(&info, options, &expectations) {
+        Ok(classes) => classes,
+        Err(reason) => return report.errors.push(format!("{}: {reason}", info.name)),
+    };
+    let left_out = plan.left_out(&info, &classes);
+    let with_shares = |(cases, classes): (Cases, Vec<Class>)| {
+        let shares = shares(cases.op(), &classes, options);
+        (cases, shares)
+    };
+    let work: Vec<(Cases, Vec<Share>)> = classes.into_iter().map(with_shares).collect();
+    let track = |(index, entry)| ExpectationReport {
+        built_in: index < candidate.known.entries.len(),
+        ..tracked(entry, &info, &work, options)
+    };
     report.add_backend(BackendReport {
-        expectations: tracked.collect(),
+        expectations: expectations.iter().enumerate().map(track).collect(),
+        left_out,
         ..BackendReport::new(candidate, &info)
     });
 
-    let progress = Progress::new(
-        options.shows_progress,
-        work.iter().flat_map(|(_, shares)| shares).map(|(_, taken)| taken.len()).sum(),
-    );
+    let trials = work.iter().flat_map(|(_, shares)| shares).map(|(_, taken)| taken.len());
+    let progress = Progress::new(options.shows_progress, trials.sum());
     let context = Context {
         candidate,
         info: &info,
@@ -158,20 +165,25 @@ fn run_backend(
         expectations: &expectations,
         progress: &progress,
     };
-    for (op, shares) in work.into_iter().take_while(|_| !is_interrupted()) {
-        let outcome = run_op(context, op, shares, plan.shrinks, backend.as_mut());
+    for (cases, shares) in work.into_iter().take_while(|_| !is_interrupted()) {
+        let outcome = run_op(context, &cases, shares, plan.purpose, backend.as_mut());
         report.errors.extend(outcome.problems);
+        report.checkpoint =
+            plan.sample.as_ref().map(|sample| sample.coverage_with(outcome.weights));
         if let Some(results) = report.backends.last_mut() {
             outcome.met.into_iter().for_each(|index| results.expectations[index].met = true);
             results.ops.push(outcome.report);
             results.seconds = start.elapsed().as_secs_f64();
-            results.stderr = candidate
-                .stderr
-                .as_ref()
-                .and_then(|log| Some(String::from_utf8_lossy(&log.lock().ok()?).into_owned()))
-                .unwrap_or_default();
+            results.stderr = candidate.stderr_text();
         }
         report.settle();
         on_progress(report);
+    }
+    // Only the end of this process is of interest, and not that of those that were opened beside it.
+    candidate.take_bad_exit();
+    drop(backend);
+    if let Some(results) = report.backends.last_mut().filter(|_| !is_interrupted()) {
+        results.bad_exit = candidate.take_bad_exit();
+        results.stderr = candidate.stderr_text();
     }
 }

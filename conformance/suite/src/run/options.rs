@@ -7,7 +7,9 @@ use std::sync::Arc;
 use glob::Pattern;
 use serde::{Deserialize, Serialize};
 
+use super::Plan;
 use super::checkpoint::{Checkpoint, Sample};
+use crate::cases::class_names;
 use crate::error::Error;
 use crate::expect::Expectations;
 use crate::op::{Level, Op};
@@ -46,6 +48,12 @@ impl FromStr for Shard {
 pub struct Options {
     /// Globs of op names. None means every op that a backend offers.
     pub ops: Vec<String>,
+    /// Globs of class names. None means every class.
+    pub classes: Vec<String>,
+    /// Folders of case files, to run as the class `cases`.
+    pub case_folders: Vec<PathBuf>,
+    /// Whether a run that is not complete exits 2.
+    pub strict: bool,
     /// How much is tested.
     pub level: Level,
     /// The seed of every generator.
@@ -71,8 +79,20 @@ pub struct Options {
 impl Options {
     /// Refuses what a run would refuse at its start, so that no report need be begun for it.
     pub fn validate(&self) -> Result<(), Error> {
-        select_ops(&self.ops)?;
-        self.sample().map(drop)
+        Plan::new(self).map(drop)
+    }
+
+    /// A glob of classes must match one of some selected op.
+    pub(super) fn validate_classes(&self, ops: &[&'static dyn Op]) -> Result<(), Error> {
+        for glob in &self.classes {
+            let names = || ops.iter().flat_map(|&op| class_names(op));
+            if !names().any(|name| glob_matches(glob, &name)) {
+                let names: Vec<String> = names().collect();
+                let hint = text::suggestion(glob, names.iter().map(String::as_str));
+                return Err(Error(format!("no class of the selected ops matches {glob:?}{hint}")));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn sample(&self) -> Result<Option<Sample>, Error> {
@@ -86,6 +106,11 @@ impl Options {
 /// The name of every op.
 pub fn op_names() -> Vec<&'static str> {
     ops::all().iter().map(|op| op.name()).collect()
+}
+
+/// The inputs, outputs, attributes, dtypes and axes of every op, by its name.
+pub fn signatures() -> serde_json::Value {
+    ops::all().iter().map(|op| (op.name(), op.signature().to_json())).collect()
 }
 
 pub(crate) fn glob_matches(glob: &str, name: &str) -> bool {

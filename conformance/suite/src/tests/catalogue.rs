@@ -4,11 +4,12 @@ use bitexact_api::{Case, Tensor, Tensors, f16};
 use rayon::prelude::*;
 
 use super::{Fake, op, variant};
-use crate::diagnose::name_fault;
+use crate::cases::Cases;
+use crate::diagnose::{Suspect, name_fault};
 use crate::judge::{Verdict, judge};
 use crate::mutants::mutation_score;
 use crate::op::variant::{edited, with_output};
-use crate::op::{Contract, Op, Variant};
+use crate::op::{Op, Variant};
 use crate::ops;
 use crate::tool::CastDiagnosis;
 
@@ -19,15 +20,17 @@ fn quick_catches_every_fault_with_no_false_alarm() {
 }
 
 /// The name that diagnosis gives to a kernel with this fault, from its first failure.
-fn diagnosis_of(op: &dyn Op, fault: &Variant) -> Option<String> {
-    let (classes, kernel) = (ops::classes(op), &mut |case: &Case| fault.run(op, case));
-    let trials = classes.iter().flat_map(|class| class.quick_trials(op.name(), 0));
-    let mut trials =
-        trials.filter(|trial| fault.validates || !matches!(trial.contract, Contract::Refusal));
+fn diagnosis_of(op: &'static dyn Op, fault: &Variant) -> Option<String> {
+    let (cases, kernel) = (Cases::of_catalogue(op), &mut |case: &Case| fault.run(op, case));
+    let trials = cases.small_trials(0).map(|(_, trial)| trial).chain(cases.large_trials(0));
+    let mut trials = trials.filter(|trial| {
+        (fault.validates || !trial.is_refusal()) && !fault.is_idle(op, &trial.case)
+    });
     let failed = trials.find_map(|trial| {
         if let Verdict::Failed(failed) = judge(op, &trial, kernel) { Some(failed) } else { None }
     })?;
-    name_fault(op, &[&failed], fault.validates, 0, kernel).map(|named| named.id)
+    let suspect = Suspect { cases: &cases, validates: fault.validates, seed: 0 };
+    name_fault(suspect, &[&failed], kernel).map(|named| named.id)
 }
 
 fn assert_each_fault_is_named(ops: &[&'static dyn Op]) {
@@ -105,7 +108,7 @@ fn unknown_faults_are_described_and_not_named() {
     assert_only_described(flipping("cast.f16_to_f32", "y", is_subnormal), "only subnormals");
     assert_only_described(
         flipping("state.quantize", "s8", |_, index, _| index >= 32),
-        "only from row 32 on",
+        "only with at least 33 rows",
     );
     assert_only_described(
         flipping("b93.encode_uint", "text", |case, _, _| case.attrs.int("digits", 7..=7).is_ok()),

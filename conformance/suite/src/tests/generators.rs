@@ -5,31 +5,42 @@ use std::collections::BTreeSet;
 use bitexact_api::Case;
 use rayon::prelude::*;
 
-use super::op;
+use super::{classes, op};
+use crate::cases::{Cases, LARGE, SUCCESSIVE};
+use crate::catalogue;
 use crate::judge::{Verdict, judge};
-use crate::op::{Contract, Effort, Level, Op};
+use crate::op::{Effort, Level, Op};
 use crate::ops;
 
-fn valid_cases(op: &dyn Op) -> Vec<Case> {
-    let classes = ops::classes(op);
-    let trials = classes.iter().flat_map(|class| class.quick_trials(op.name(), 0));
-    trials
-        .filter(|trial| !matches!(trial.contract, Contract::Refusal))
-        .map(|trial| trial.case)
-        .collect()
+fn valid_cases(op: &'static dyn Op) -> Vec<Case> {
+    let trials =
+        Cases::of_catalogue(op).small_trials(0).map(|(_, trial)| trial).collect::<Vec<_>>();
+    trials.into_iter().filter(|trial| !trial.is_refusal()).map(|trial| trial.case).collect()
 }
 
 #[test]
-fn the_oracle_passes_every_trial_and_none_is_void() {
+fn the_oracle_passes_every_small_trial_and_none_is_void() {
     ops::all().par_iter().for_each(|&op| {
-        for class in ops::classes(op) {
+        for class in classes(op).into_iter().filter(|class| class.name != LARGE) {
+            let mut made = 0;
             for index in 0..class.count(Level::Quick) {
-                let trial = class.trial(op.name(), 7, index).unwrap().unwrap();
+                let Some(trial) = class.trial(op.name(), 7, index).unwrap() else { continue };
                 let verdict = judge(op, &trial, &mut |case| op.oracle(case));
                 let is_fully_judged =
                     matches!(verdict, Verdict::Passed(tally) if tally.unjudged_steps == 0);
                 assert!(is_fully_judged, "{} {} {index}: {verdict:?}", op.name(), class.name);
+                made += 1;
             }
+            // Inside the widest offer nothing is left out, but a change to a case may not show.
+            let is_whole =
+                made == class.count(Level::Quick) || class.name == SUCCESSIVE && made >= 5;
+            assert!(
+                is_whole,
+                "{} {}: {made} of {}",
+                op.name(),
+                class.name,
+                class.count(Level::Quick)
+            );
         }
     });
 }
@@ -37,7 +48,7 @@ fn the_oracle_passes_every_trial_and_none_is_void() {
 #[test]
 fn the_ends_of_every_sweep_are_valid() {
     for &op in ops::all() {
-        for class in op.classes().iter().filter(|class| class.effort == Effort::Sweep) {
+        for class in classes(op).iter().filter(|class| class.effort == Effort::Sweep) {
             for part in [0, class.count(Level::Exhaustive) - 1] {
                 let trial = class.trial(op.name(), 0, part).unwrap().unwrap();
                 assert!(op.oracle(&trial.case).is_ok(), "{} {} {part}", op.name(), class.name);
@@ -49,7 +60,7 @@ fn the_ends_of_every_sweep_are_valid() {
 #[test]
 fn a_narrowing_sweep_covers_all_32_bits() {
     let op = op("cast.f32_to_f16");
-    let sweep = op.classes().into_iter().find(|class| class.name == "exhaustive").unwrap();
+    let sweep = classes(op).into_iter().find(|class| class.name == "exhaustive").unwrap();
     let part = |index| sweep.trial(op.name(), 0, index).unwrap().unwrap().case.inputs["x"].clone();
     let (parts, second) = (sweep.count(Level::Exhaustive), part(1));
     assert_eq!(parts * second.len(), 1 << 32);
@@ -60,7 +71,7 @@ fn a_narrowing_sweep_covers_all_32_bits() {
 #[test]
 fn names_are_unique_and_every_op_has_vectors_and_faults() {
     for &op in ops::all() {
-        let (classes, variants) = (ops::classes(op), op.variants());
+        let (classes, variants) = (classes(op), catalogue::variants(op));
         assert_eq!(
             BTreeSet::from_iter(classes.iter().map(|class| &class.name)).len(),
             classes.len(),
@@ -85,7 +96,7 @@ fn names_are_unique_and_every_op_has_vectors_and_faults() {
 #[test]
 fn a_seed_fixes_the_cases() {
     let op = op("lens.mean");
-    let first = |seed| op.classes()[0].trial(op.name(), seed, 0).unwrap().unwrap().case;
+    let first = |seed| classes(op)[0].trial(op.name(), seed, 0).unwrap().unwrap().case;
     assert_eq!(first(1), first(1));
     assert_ne!(first(1), first(2));
 }
@@ -159,7 +170,7 @@ fn each_layout_of_the_scan_crosses_every_axis() {
 #[test]
 fn no_oracle_panics_on_a_missing_or_misshapen_input() {
     ops::all().par_iter().for_each(|&op| {
-        let case = op.classes()[0].trial(op.name(), 0, 0).unwrap().unwrap().case;
+        let case = classes(op)[0].trial(op.name(), 0, 0).unwrap().unwrap().case;
         for (name, tensor) in case.inputs.iter() {
             let mut missing = case.clone();
             missing.inputs.remove(name);

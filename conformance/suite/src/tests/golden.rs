@@ -80,8 +80,9 @@ fn a_bounded_vector_fails_when_any_output_moves() {
 #[test]
 fn every_contract_comes_back_from_a_case_file() {
     for op in [super::op("state.scan"), super::op("b93.pack_f32")] {
-        for class in op.classes() {
-            let trial = class.trial(op.name(), 0, 0).unwrap().unwrap();
+        for class in super::classes(op) {
+            let trial = class.quick_trials(op.name(), 0).next();
+            let Some(trial) = trial.filter(|_| class.name != "golden") else { continue };
             let is_one_call = !matches!(trial.contract, Contract::Bounded)
                 || trial.case.inputs["x"].shape()[1] == 1;
             let read = CaseFile::parse(

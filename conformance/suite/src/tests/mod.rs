@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use bitexact_api::{Backend, Case, Info};
 
-use crate::op::{Answer, Op, Variant};
+use crate::cases::Cases;
+use crate::op::{Answer, Class, Op, Variant};
 use crate::ops;
 use crate::report::{OpReport, Report};
 use crate::run::{Candidate, Options, run};
@@ -19,7 +20,11 @@ fn op(name: &str) -> &'static dyn Op {
 }
 
 fn variant(op: &dyn Op, id: &str) -> Variant {
-    op.variants().into_iter().find(|variant| variant.id == id).unwrap()
+    crate::catalogue::variants(op).into_iter().find(|variant| variant.id == id).unwrap()
+}
+
+fn classes(op: &'static dyn Op) -> Vec<Class> {
+    Cases::of_catalogue(op).classes()
 }
 
 /// A backend for one op, made of a closure.
@@ -55,7 +60,9 @@ impl Fake {
 
     /// The main failure, as it is printed.
     fn failure_text(self) -> String {
-        self.op_report().main_failure().expect("the backend fails").1.lines().join("\n")
+        let lines = self.op_report().failure_lines();
+        assert!(!lines.is_empty(), "the backend does not fail");
+        lines.join("\n")
     }
 }
 

@@ -6,7 +6,7 @@ mod formats;
 mod memory;
 mod state;
 
-use bitexact_api::{Backend, BackendError, Case, Element, Info, Tensors};
+use bitexact_api::{Backend, BackendError, Case, Element, Info, Tensors, signature};
 
 use self::memory::Placement;
 use crate::Kernels;
@@ -37,15 +37,17 @@ impl SimdBackend {
 
 impl Backend for SimdBackend {
     fn info(&self) -> Info {
-        Info::new("simd", ops().map(|&(name, _)| name))
+        let info = Info::new("simd", ops().map(|&(name, _)| name))
             .with_version(env!("CARGO_PKG_VERSION"))
             .with_device(format!("CPU ({})", self.kernels.instruction_set()))
-            .validating()
+            .validating();
+        signature::taking_halves(info)
     }
 
     fn run(&mut self, case: &Case) -> Answer {
         let op = ops().find(|(name, _)| *name == case.op);
         let (_, answer) = op.ok_or_else(|| BackendError::unknown_op(case))?;
+        let case = &signature::widened(case);
         answer(&Request { case, kernels: self.kernels, place: Placement::of(case.view) })
     }
 

@@ -6,10 +6,14 @@ use bitexact_api::signature::Grouping;
 use bitexact_api::{Case, Dtype, Tensor, Tensors};
 use bitexact_oracle::b93;
 
-use super::groups::Plan;
+use super::groups::{Plan, grouped};
+use crate::op::tile::gather;
 use crate::op::values::NON_FINITE;
 use crate::op::variant::tail_unwritten;
-use crate::op::{Answer, Axis, Class, Draw, Op, Trial, Variant, Weights, Workload, refused};
+use crate::op::{
+    Answer, Axis, Class, Draw, Op, Scope, Signature, Tiling, Trial, Variant, Weights, Workload,
+    refused,
+};
 use crate::ops::invalid::{Spoilers, with_element};
 
 pub(super) struct Dequantize;
@@ -81,6 +85,11 @@ impl Op for Dequantize {
         "b93.dequantize"
     }
 
+    fn signature(&self) -> Signature {
+        let inputs = &[("codes", Dtype::U16), ("scales", Dtype::F32)];
+        grouped(Signature::new(inputs, &[("values", Dtype::F32)])).open("shape")
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let (Grouping { shape, digits, group_size, .. }, codes, scales) =
             Grouping::of_dequantize(case)?;
@@ -88,10 +97,11 @@ impl Op for Dequantize {
         Ok(Tensors::one("values", Tensor::new(&shape, values)))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
         let of = |name, scale| {
-            Class::each(name, Plan::usual(), move |draw, plan| with_scales(draw, plan, scale))
+            Class::each(name, Plan::usual(scope), move |draw, plan| with_scales(draw, plan, scale))
         };
+        let spoilable = Plan::both(scope, &[3, 69], 32);
         let above_the_top = (0..6).fold(Spoilers::default(), |spoilers, _| {
             spoilers.with(|draw, case| {
                 let capacity = 93u16.pow(case.attrs.int("digits", 1..=2).unwrap_or(2) as u32);
@@ -103,14 +113,14 @@ impl Op for Dequantize {
             of("any-scales", Draw::finite),
             of("subnormal-scales", Draw::subnormal),
             of("extreme-scales", Draw::extreme),
-            Class::each("uniform-groups", Plan::usual(), |draw, plan| {
+            Class::each("uniform-groups", Plan::usual(scope), |draw, plan| {
                 let top = plan.top() as u16;
                 let codes = plan.groups().flat_map(|group| {
                     std::iter::repeat_n(draw.pick(&[top, top, 0, top - 1, 2 * top]), group.len())
                 });
                 case(plan, codes.collect(), draw.vec(plan.groups().count(), Draw::extreme))
             }),
-            Class::each("sizes", Plan::sizes(), |draw, plan| {
+            Class::each("sizes", Plan::sizes(scope), |draw, plan| {
                 with_scales(draw, plan, ordinary_scale)
             }),
             above_the_top
@@ -121,9 +131,9 @@ impl Op for Dequantize {
                 .shorter("codes")
                 .shorter("scales")
                 .dtype("codes", Dtype::I16)
-                .class(|draw| {
-                    let plan = Plan::new(&[3, 69], draw.size(1..=2), 32);
-                    with_scales(draw, &plan, ordinary_scale)
+                .class(move |draw| {
+                    let plan = &spoilable[draw.below(2)];
+                    with_scales(draw, plan, ordinary_scale)
                 }),
         ]
     }
@@ -165,11 +175,26 @@ impl Op for Dequantize {
         })
     }
 
-    fn on_weights(&self, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
-        let plan = Plan::new(weights.shape(), draw.size(1..=2), draw.pick(&[32, 64, 128]));
+    fn on_weights(&self, scope: &Scope, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
+        let plan = Plan::any(scope, weights.shape(), draw);
         let quantized =
             b93::quantize(&weights.values, &plan.shape, plan.digits, plan.group_size).ok()?;
         Some(case(&plan, quantized.codes, quantized.scales).into())
+    }
+
+    fn shape(&self, case: &Case) -> Option<Vec<usize>> {
+        case.attrs.shape("shape").ok()
+    }
+
+    fn tiled(&self, tiling: &Tiling<'_>, draw: &mut Draw) -> Option<Case> {
+        let plan_of = |case| Some(Plan::from(Grouping::of_dequantize(case).ok()?.0));
+        let plans: Vec<Plan> = tiling.sources.iter().map(plan_of).collect::<Option<_>>()?;
+        let plan = Plan { shape: tiling.shape.to_vec(), ..plans.first()?.clone() };
+        let [values, groups] = plan.tiled(&plans, tiling, draw)?;
+        let codes = gather(tiling.sources, "codes", 1, &values, &[plan.len()])?;
+        let scales = gather(tiling.sources, "scales", 1, &groups, &[groups.len()])?;
+        let reshaped = tiling.sources[0].clone().with_attr("shape", plan.shape);
+        Some(reshaped.with_input("codes", codes).with_input("scales", scales))
     }
 
     fn axes(&self, case: &Case) -> Vec<Axis> {

@@ -6,7 +6,8 @@ use bitexact_oracle::b93::{self, ALPHABET};
 use super::FOREIGN;
 use crate::op::variant::{accepts, edited, with_output};
 use crate::op::{
-    Answer, Axis, Class, Draw, Law, Op, Trial, Variant, Weights, Workload, refused, sizes,
+    Answer, Axis, Class, Draw, Form, Law, Op, Scope, Signature, Steps, Trial, Variant, Weights,
+    Workload, refused, sizes,
 };
 use crate::ops::invalid::{Spoilers, with_element};
 
@@ -56,18 +57,19 @@ fn edge_bits(draw: &mut Draw, digits: usize) -> u64 {
     (power + draw.below(3) as u64 - 1).min(capacity(digits) - 1)
 }
 
-fn classes(build: Build, law: &'static Law, spoilers: Spoilers) -> Vec<Class> {
+fn classes(scope: &Scope, build: Build, law: &'static Law, spoilers: Spoilers) -> Vec<Class> {
+    let counts = scope.among("digits", DIGIT_COUNTS, |digits| digits);
     let numbers = move |draw: &mut Draw, digits, len, number: fn(&mut Draw, usize) -> u64| {
         build(draw.vec(len, |draw| number(draw, digits)), digits)
     };
     let of = |name, number| {
-        Class::each(name, DIGIT_COUNTS, move |draw, &digits| numbers(draw, digits, 301, number))
+        Class::each(name, counts, move |draw, &digits| numbers(draw, digits, 301, number))
     };
     vec![
         of("ordinary", any_number),
         of("edge-digits", edge_digits),
         of("edge-bits", edge_bits),
-        Class::each("every-digit", DIGIT_COUNTS, move |_, &digits| {
+        Class::each("every-digit", counts, move |_, &digits| {
             let alone =
                 (0..digits).flat_map(|place| (0..93).map(move |digit| digit * capacity(place)));
             build(
@@ -77,12 +79,12 @@ fn classes(build: Build, law: &'static Law, spoilers: Spoilers) -> Vec<Class> {
         }),
         Class::each(
             "sizes",
-            sizes::shared_among(&DIGIT_COUNTS, sizes::ELEMENTS),
+            sizes::shared_among(&counts, sizes::ELEMENTS),
             move |draw, &(digits, len)| numbers(draw, digits, len, any_number),
         ),
-        Class::law(law, DIGIT_COUNTS, move |draw, &digits| numbers(draw, digits, 99, edge_digits)),
+        Class::law(law, counts, move |draw, &digits| numbers(draw, digits, 99, edge_digits)),
         spoilers.attr("digits", &[0, 10]).class(move |draw| {
-            let digits = draw.size(2..=9);
+            let digits = draw.pick(&counts[1..]);
             numbers(draw, digits, 37, any_number)
         }),
     ]
@@ -94,9 +96,9 @@ fn workloads(build: Build) -> Vec<Workload> {
     })
 }
 
-fn on_weights(build: Build, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
-    let digits = draw.size(1..=2);
-    let quantized = b93::quantize(&weights.values, weights.shape(), digits, 64).ok()?;
+fn on_weights(scope: &Scope, build: Build, weights: &Weights) -> Option<Trial> {
+    let digits = scope.size("digits", 1);
+    let quantized = b93::quantize(&weights.values, weights.shape(), digits.min(2), 64).ok()?;
     Some(build(quantized.codes.into_iter().map(u64::from).collect(), digits).into())
 }
 
@@ -140,12 +142,18 @@ impl Op for Encode {
         "b93.encode_uint"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(&[("values", Dtype::U64)], &[("text", Dtype::U8)])
+            .choice("digits", DIGIT_COUNTS)
+            .form(Form::Rank(1))
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let text = b93::encode_uint(case.vector("values")?, digits_of(case)?).map_err(refused)?;
         Ok(Tensors::one("text", Tensor::vector(text)))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
         let spoilers = (0..6).fold(Spoilers::default(), |spoilers, _| {
             spoilers.with(|draw, case| {
                 let too_large = capacity(digits_of(&case).unwrap_or(9));
@@ -153,6 +161,7 @@ impl Op for Encode {
             })
         });
         classes(
+            scope,
             encoding,
             &ENCODED,
             spoilers
@@ -214,8 +223,8 @@ impl Op for Encode {
         workloads(encoding)
     }
 
-    fn on_weights(&self, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
-        on_weights(encoding, weights, draw)
+    fn on_weights(&self, scope: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+        on_weights(scope, encoding, weights)
     }
 }
 
@@ -224,13 +233,20 @@ impl Op for Decode {
         "b93.decode_uint"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(&[("text", Dtype::U8)], &[("values", Dtype::U64)])
+            .choice("digits", DIGIT_COUNTS)
+            .form(Form::Rank(1))
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let values = b93::decode_uint(case.vector("text")?, digits_of(case)?).map_err(refused)?;
         Ok(Tensors::one("values", Tensor::vector(values)))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
         classes(
+            scope,
             decoding,
             &DECODED,
             Spoilers::default()
@@ -302,8 +318,12 @@ impl Op for Decode {
         workloads(decoding)
     }
 
-    fn on_weights(&self, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
-        on_weights(decoding, weights, draw)
+    fn on_weights(&self, scope: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+        on_weights(scope, decoding, weights)
+    }
+
+    fn steps(&self, case: &Case) -> Steps {
+        Steps::new(1, &[("text", digits_of(case).unwrap_or(1))])
     }
 
     fn axes(&self, case: &Case) -> Vec<Axis> {

@@ -5,10 +5,12 @@ use bitexact_oracle::b93;
 
 use super::FOREIGN;
 use super::digits::reverse_digits;
+use crate::op::floats::scrubbed;
 use crate::op::values::NON_FINITE;
 use crate::op::variant::{edited, tail_unwritten, with_output};
 use crate::op::{
-    Answer, Axis, Class, Draw, Law, Op, Trial, Variant, Weights, Workload, refused, sizes,
+    Answer, Axis, Class, Draw, Form, Law, Op, Scope, Signature, Steps, Trial, Variant, Weights,
+    Without, Workload, refused, sizes,
 };
 use crate::ops::invalid::Spoilers;
 
@@ -125,6 +127,10 @@ impl Op for Pack {
         "b93.pack_f32"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(&[("values", Dtype::F32)], &[("text", Dtype::U8)]).form(Form::Rank(1))
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         Ok(Tensors::one(
             "text",
@@ -132,7 +138,7 @@ impl Op for Pack {
         ))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, _: &Scope) -> Vec<Class> {
         classes(
             packing,
             &PACKED,
@@ -166,7 +172,7 @@ impl Op for Pack {
         workloads(packing)
     }
 
-    fn on_weights(&self, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+    fn on_weights(&self, _: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
         Some(packing(weights.values.clone()).into())
     }
 }
@@ -176,6 +182,10 @@ impl Op for Unpack {
         "b93.unpack_f32"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(&[("text", Dtype::U8)], &[("values", Dtype::F32)]).form(Form::Rank(1))
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         Ok(Tensors::one(
             "values",
@@ -183,7 +193,7 @@ impl Op for Unpack {
         ))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, _: &Scope) -> Vec<Class> {
         let not_floats = [
             1 << 32,
             (1 << 32) + 0x3F80_0000,
@@ -227,8 +237,19 @@ impl Op for Unpack {
         workloads(unpacking)
     }
 
-    fn on_weights(&self, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+    fn on_weights(&self, _: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
         Some(unpacking(weights.values.clone()).into())
+    }
+
+    fn steps(&self, _: &Case) -> Steps {
+        Steps::new(1, &[("text", 5)])
+    }
+
+    fn scrubbed(&self, case: Case, without: Without) -> Case {
+        let Ok(Ok(values)) = case.vector("text").map(b93::unpack_f32) else { return case };
+        let kept = scrubbed(&Pack, packing(values), without);
+        let bits = (0..kept.inputs["values"].len()).map(|index| kept.inputs["values"].bits(index));
+        case.with_input("text", Tensor::vector(text_of(bits)))
     }
 
     fn axes(&self, case: &Case) -> Vec<Axis> {

@@ -4,10 +4,15 @@ use bitexact_api::signature::Grouping;
 use bitexact_api::{Case, Dtype, Tensor, Tensors};
 use bitexact_oracle::b93;
 
-use super::groups::Plan;
-use crate::op::values::{NON_FINITE, power_of_two};
+use super::groups::{Plan, grouped};
+use crate::op::floats::{widened, zeroed_by};
+use crate::op::tile::gather;
+use crate::op::values::{NON_FINITE, largest_magnitude, power_of_two};
 use crate::op::variant::narrow_offset;
-use crate::op::{Answer, Class, Draw, Law, Op, Trial, Variant, Weights, Workload, refused};
+use crate::op::{
+    Answer, Class, Draw, Law, Op, Scope, Signature, Tiling, Trial, Variant, Weights, Without,
+    Workload, refused,
+};
 use crate::ops::invalid::Spoilers;
 
 pub(super) struct Quantize;
@@ -19,10 +24,16 @@ fn case(plan: &Plan, values: Vec<f32>) -> Case {
     plan.case(Quantize.name()).with_input("values", Tensor::new(&plan.shape, values))
 }
 
+fn plan_of(case: &Case) -> Option<Plan> {
+    Some(Grouping::of_quantize(&widened(&Quantize, case)).ok()?.0.into())
+}
+
 /// The scale has few enough bits for every code boundary to be an exact f32.
 fn exact_scale(draw: &mut Draw, top: f32) -> f32 {
-    let significand = if draw.one_in(4) { 1 } else { draw.size(1..=1023) };
-    top * significand as f32 * power_of_two(draw.int(-30..=10))
+    let largest = if draw.is_narrow() { 7 } else { 1023 };
+    let significand = if draw.one_in(4) { 1 } else { draw.size(1..=largest) };
+    let exponents = if draw.dtype == Dtype::F16 { -20..=0 } else { -30..=10 };
+    top * significand as f32 * power_of_two(draw.int(exponents))
 }
 
 fn any_scale(draw: &mut Draw, _: f32) -> f32 {
@@ -60,9 +71,11 @@ fn aimed(draw: &mut Draw, plan: &Plan, absmax: Absmax, peaks: bool) -> Case {
     let mut values = vec![0.0; plan.len()];
     for (index, group) in plan.groups().enumerate() {
         let (group, absmax) = (&mut values[group], absmax(draw, plan.top()));
+        let (absmax, codes) = (draw.snap(absmax), plan.top() as usize);
         for value in group.iter_mut() {
-            let below = if draw.one_in(8) { 0 } else { draw.below(plan.top() as usize) };
-            let tie = draw.signed((below as f32 + 0.5) * (absmax / plan.top()));
+            let below = |draw: &mut Draw| if draw.one_in(8) { 0 } else { draw.below(codes) };
+            let tie = draw.code_boundary(absmax / plan.top(), codes, below);
+            let tie = draw.signed(tie);
             let is_usable = tie.abs() < absmax * 0.9999 && !draw.one_in(4);
             *value = if is_usable {
                 draw.near(tie).clamp(-absmax, absmax)
@@ -108,10 +121,6 @@ struct Steps {
     code: fn(f32, f32, f32) -> f32,
 }
 
-fn largest_magnitude(values: &[f32]) -> f32 {
-    values.iter().fold(0.0, |absmax, value| value.abs().max(absmax))
-}
-
 fn or_one(scale: f32) -> f32 {
     if scale == 0.0 { 1.0 } else { scale }
 }
@@ -146,7 +155,13 @@ impl Op for Quantize {
         "b93.quantize"
     }
 
+    fn signature(&self) -> Signature {
+        let outputs = &[("codes", Dtype::U16), ("scales", Dtype::F32)];
+        grouped(Signature::new(&[("values", Dtype::F32)], outputs)).widening_halves()
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
+        let case = &widened(self, case);
         let (grouping, values) = Grouping::of_quantize(case)?;
         let quantized =
             b93::quantize(values, &grouping.shape, grouping.digits, grouping.group_size)
@@ -155,26 +170,32 @@ impl Op for Quantize {
             .with("scales", Tensor::vector(quantized.scales)))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
         let of = |name, absmax: Absmax| {
-            Class::each(name, Plan::usual(), move |draw, plan| aimed(draw, plan, absmax, false))
+            Class::each(name, Plan::usual(scope), move |draw, plan| {
+                aimed(draw, plan, absmax, false)
+            })
         };
-        let peaks =
-            [7, 32, 64, 128, 257].into_iter().flat_map(|size| Plan::both(&[size, size], size));
+        let spoilable = Plan::both(scope, &[3, 69], 32);
+        let peaks = [7, 32, 64, 128, 257]
+            .into_iter()
+            .flat_map(|size| Plan::both(scope, &[size, size], size));
         vec![
-            Class::each("ordinary", Plan::usual(), |draw, plan| {
+            Class::each("ordinary", Plan::usual(scope), |draw, plan| {
                 case(plan, draw.vec(plan.len(), Draw::weight))
             }),
             of("ties", exact_scale),
             of("near-ties", any_scale),
             of("subnormal-scales", subnormal_scale),
             of("largest-scales", largest_scale),
-            Class::each("zeros", Plan::usual(), |draw, plan| {
+            Class::each("zeros", Plan::usual(scope), |draw, plan| {
                 case(plan, draw.vec(plan.len(), |draw| draw.signed(0.0)))
             }),
             Class::each("peaks", peaks, |draw, plan| aimed(draw, plan, any_scale, true)),
-            Class::each("sizes", Plan::sizes(), |draw, plan| aimed(draw, plan, any_absmax, false)),
-            Class::law(&HALF_A_STEP, Plan::usual(), |draw, plan| {
+            Class::each("sizes", Plan::sizes(scope), |draw, plan| {
+                aimed(draw, plan, any_absmax, false)
+            }),
+            Class::law(&HALF_A_STEP, Plan::usual(scope), |draw, plan| {
                 aimed(draw, plan, any_absmax, false)
             }),
             Spoilers::default()
@@ -182,9 +203,7 @@ impl Op for Quantize {
                 .attr("digits", &[0, 3])
                 .attr("group_size", &[0, -1])
                 .dtype("values", Dtype::I32)
-                .class(|draw| {
-                    case(&Plan::new(&[3, 69], draw.size(1..=2), 32), draw.vec(3 * 69, Draw::weight))
-                }),
+                .class(move |draw| case(&spoilable[draw.below(2)], draw.vec(3 * 69, Draw::weight))),
         ]
     }
 
@@ -299,14 +318,27 @@ impl Op for Quantize {
         })
     }
 
-    fn on_weights(&self, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
-        Some(
-            case(
-                &Plan::new(weights.shape(), draw.size(1..=2), draw.pick(&[32, 64, 128])),
-                weights.values.clone(),
-            )
-            .into(),
-        )
+    fn on_weights(&self, scope: &Scope, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
+        Some(case(&Plan::any(scope, weights.shape(), draw), weights.values.clone()).into())
+    }
+
+    fn tiled(&self, tiling: &Tiling<'_>, draw: &mut Draw) -> Option<Case> {
+        let plans: Vec<Plan> = tiling.sources.iter().map(plan_of).collect::<Option<_>>()?;
+        let plan = Plan { shape: tiling.shape.to_vec(), ..plans.first()?.clone() };
+        let [runs, _] = plan.tiled(&plans, tiling, draw)?;
+        let values = gather(tiling.sources, "values", 1, &runs, tiling.shape)?;
+        Some(tiling.sources[0].clone().with_input("values", values))
+    }
+
+    fn scrubbed(&self, case: Case, without: Without) -> Case {
+        let Some(plan) = plan_of(&case).filter(|_| without.subnormal) else { return case };
+        zeroed_by(case, "values", |values| {
+            for group in plan.groups() {
+                if largest_magnitude(&values[group.clone()]) / plan.top() < f32::MIN_POSITIVE {
+                    values[group].fill(0.0);
+                }
+            }
+        })
     }
 
     fn simpler(&self, case: &Case) -> Vec<Case> {
@@ -314,5 +346,20 @@ impl Op for Quantize {
         let sizes =
             [1, 2, 3, 4, size / 2].into_iter().filter(|smaller| (1..size).contains(smaller));
         sizes.map(|size| case.clone().with_attr("group_size", size)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each fault changes one step of this model, so the rest of it must be right.
+    #[test]
+    fn the_model_with_no_fault_is_the_oracle() {
+        let classes = Quantize.classes(&Scope::usual(&Quantize));
+        let trials = classes.iter().flat_map(|class| class.quick_trials("", 0));
+        for trial in trials.filter(|trial| !trial.is_refusal()) {
+            assert_eq!(RIGHT.run(&trial.case), Quantize.oracle(&trial.case));
+        }
     }
 }

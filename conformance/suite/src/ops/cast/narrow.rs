@@ -6,8 +6,12 @@ use proptest::num::f32 as floats;
 
 use super::{Half, narrow_faults};
 use crate::compare::Difference;
+use crate::op::floats::{is_just_below_normal, zeroed};
 use crate::op::values::{midpoint, nudge};
-use crate::op::{Answer, Class, Draw, Effort, Law, Op, Trial, Variant, Weights, Workload, sizes};
+use crate::op::{
+    Answer, Class, Draw, Effort, Law, Op, Scope, Signature, Trial, Variant, Weights, Without,
+    Workload, sizes,
+};
 use crate::ops::invalid::Spoilers;
 
 /// The values in one part of the exhaustive sweep.
@@ -60,6 +64,13 @@ impl Op for Narrow {
         }
     }
 
+    fn signature(&self) -> Signature {
+        match self.0 {
+            Half::F16 => Signature::new(&[("x", Dtype::F32)], &[("y", Dtype::F16)]),
+            Half::Bf16 => Signature::new(&[("x", Dtype::F32)], &[("y", Dtype::BF16)]),
+        }
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let x = case.input::<f32>("x")?;
         let y = match self.0 {
@@ -69,7 +80,7 @@ impl Op for Narrow {
         Ok(Tensors::one("y", y))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, _: &Scope) -> Vec<Class> {
         let (op, format) = (*self, self.0.format());
         let largest = format.largest();
         vec![
@@ -135,8 +146,14 @@ impl Op for Narrow {
         Workload::matrices(move |draw, shape| op.case(draw.tensor(shape, Draw::weight)))
     }
 
-    fn on_weights(&self, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+    fn on_weights(&self, _: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
         Some(self.case(weights.as_f32()).into())
+    }
+
+    fn scrubbed(&self, case: Case, without: Without) -> Case {
+        zeroed(case, "x", |_, bits| {
+            without.subnormal && is_just_below_normal(self.0.format(), f32::from_bits(bits as u32))
+        })
     }
 
     fn tolerates(&self, _: &Case, difference: &Difference<'_>) -> bool {

@@ -6,7 +6,9 @@ use bitexact_oracle::cast;
 use super::Half;
 use crate::compare::Difference;
 use crate::op::variant::tail_unwritten;
-use crate::op::{Answer, Class, Draw, Effort, Op, Trial, Variant, Weights, Workload, sizes};
+use crate::op::{
+    Answer, Class, Draw, Effort, Op, Scope, Signature, Trial, Variant, Weights, Workload, sizes,
+};
 use crate::ops::invalid::Spoilers;
 
 #[derive(Clone, Copy)]
@@ -64,6 +66,13 @@ impl Op for Widen {
         }
     }
 
+    fn signature(&self) -> Signature {
+        match self.0 {
+            Half::F16 => Signature::new(&[("x", Dtype::F16)], &[("y", Dtype::F32)]),
+            Half::Bf16 => Signature::new(&[("x", Dtype::BF16)], &[("y", Dtype::F32)]),
+        }
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let y = match self.0 {
             Half::F16 => case.input("x").map(|x| Tensor::new(x.shape, cast::f16_to_f32(&x)))?,
@@ -72,7 +81,7 @@ impl Op for Widen {
         Ok(Tensors::one("y", y))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, _: &Scope) -> Vec<Class> {
         let (op, half) = (*self, self.0);
         let is_small = move |code: u16| code & 0x7FFF < 1 << half.format().fraction_bits();
         vec![
@@ -163,7 +172,7 @@ impl Op for Widen {
         })
     }
 
-    fn on_weights(&self, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+    fn on_weights(&self, _: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
         let codes = weights.values.iter().map(|&value| self.0.format().narrow(value) as u16);
         Some(self.case(weights.shape(), codes.collect()).into())
     }

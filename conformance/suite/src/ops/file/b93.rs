@@ -1,6 +1,6 @@
 //! `file.b93_encode` and `file.b93_decode`.
 
-use bitexact_api::{BackendError, Case, Tensor};
+use bitexact_api::{BackendError, Case, Dtype, Tensor};
 use bitexact_oracle::file::json::{Json, Style};
 use bitexact_oracle::file::{Checkpoint, b93q1, safetensors};
 use serde_json::{Map, Value, json};
@@ -11,11 +11,22 @@ use super::{
     replaced, rewriting, source, with_file,
 };
 use crate::op::variant::accepts;
-use crate::op::{Answer, Class, Draw, Law, Variant, refused};
+use crate::op::{Answer, Class, Draw, Law, Signature, Variant, refused};
 use crate::ops::invalid::Spoilers;
 
 pub(super) const ENCODE: FileOp = FileOp {
     name: "file.b93_encode",
+    signature: || {
+        Signature::new(
+            &[
+                ("source", Dtype::U8),
+                ("plan", Dtype::U8),
+                ("config", Dtype::U8),
+                ("provenance", Dtype::U8),
+            ],
+            &[("text", Dtype::U8), ("manifest", Dtype::U8)],
+        )
+    },
     oracle: encode,
     classes: encode_classes,
     variants: encode_variants,
@@ -25,6 +36,9 @@ pub(super) const ENCODE: FileOp = FileOp {
 
 pub(super) const DECODE: FileOp = FileOp {
     name: "file.b93_decode",
+    signature: || {
+        Signature::new(&[("text", Dtype::U8)], &[("model", Dtype::U8), ("config", Dtype::U8)])
+    },
     oracle: |case| {
         let (model, config) = b93q1::decode(file(case, "text")?).map_err(refused)?;
         files(

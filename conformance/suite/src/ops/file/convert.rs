@@ -1,6 +1,6 @@
 //! `file.convert`: any checkpoint as canonical safetensors, with its floats kept or cast.
 
-use bitexact_api::{BackendError, Case, Container, Tensors};
+use bitexact_api::{BackendError, Case, Container, Dtype, Tensors};
 use bitexact_oracle::file::json::{Json, Style};
 use bitexact_oracle::file::{Checkpoint, Tensor, safetensors};
 use bitexact_oracle::float::Format;
@@ -9,11 +9,15 @@ use super::pytorch::{self, misread, row_major, text, view};
 use super::source::{NAMES, checkpoint, damaging, loose, model, of_bytes, stored, tensor, tidy};
 use super::{FileOp, edited, file, files, output, reheaded, rewriting, source, with_file};
 use crate::op::variant::accepts;
-use crate::op::{Answer, Class, Draw, Law, Variant, refused};
+use crate::op::{Answer, Class, Draw, Law, Signature, Variant, refused};
 use crate::ops::invalid::Spoilers;
 
 pub(super) const OP: FileOp = FileOp {
     name: "file.convert",
+    signature: || {
+        Signature::new(&[("source", Dtype::U8)], &[("file", Dtype::U8)])
+            .choice("dtype", DTYPES.map(|(name, _)| name))
+    },
     oracle: |case| converted(case, source(case)?),
     classes,
     variants,

@@ -1,6 +1,6 @@
 //! `file.lens_export`.
 
-use bitexact_api::{BackendError, Case, Tensor, Tensors};
+use bitexact_api::{BackendError, Case, Dtype, Tensor, Tensors};
 use bitexact_oracle::cast::f32_to_f16;
 use bitexact_oracle::file::json::{Json, Style};
 use bitexact_oracle::file::{lens, safetensors, sha256};
@@ -14,10 +14,27 @@ use super::{
     reheaded, replaced, rewriting, with_file,
 };
 use crate::op::variant::accepts;
-use crate::op::{Answer, Class, Draw, Variant, refused};
+use crate::op::{Answer, Class, Draw, Signature, Variant, refused};
 
-pub(super) const OP: FileOp =
-    FileOp { name: "file.lens_export", oracle, classes, variants, of_matrix, is_also_right };
+pub(super) const OP: FileOp = FileOp {
+    name: "file.lens_export",
+    signature: || {
+        Signature::new(
+            &[("source", Dtype::U8), ("recipe", Dtype::U8), ("fp16", Dtype::U8)],
+            &[
+                ("evaluation", Dtype::U8),
+                ("manifest", Dtype::U8),
+                ("compatibility", Dtype::U8),
+                ("validation", Dtype::U8),
+            ],
+        )
+    },
+    oracle,
+    classes,
+    variants,
+    of_matrix,
+    is_also_right,
+};
 
 const OUTPUTS: [&str; 4] = ["evaluation", "manifest", "validation", "compatibility"];
 const FROBENIUS: &str = "relative_frobenius_error";

@@ -12,10 +12,12 @@ use bitexact_api::{BackendError, Case, Tensor, Tensors};
 use bitexact_oracle::Refusal;
 use bitexact_oracle::file::json::{Json, Style};
 use bitexact_oracle::file::{Checkpoint, safetensors};
+use bitexact_oracle::float::Format;
 
 use crate::judge::{self, Verdict};
 use crate::op::{
-    Answer, Axis, Class, Draw, Kernel, Op, Trial, Variant, Weights, Workload, refused,
+    Answer, Axis, Class, Draw, Form, Kernel, Level, Limits, Op, Scope, Signature, Steps, Tiling,
+    Trial, Variant, Weights, Workload, refused,
 };
 
 pub(super) const OPS: &[&dyn Op] = &[
@@ -32,6 +34,7 @@ pub(super) const OPS: &[&dyn Op] = &[
 /// What differs between the file ops.
 struct FileOp {
     name: &'static str,
+    signature: fn() -> Signature,
     oracle: fn(&Case) -> Answer,
     classes: fn() -> Vec<Class>,
     variants: fn() -> Vec<Variant>,
@@ -51,11 +54,15 @@ impl Op for FileOp {
         self.name
     }
 
+    fn signature(&self) -> Signature {
+        (self.signature)().form(Form::Axes(&["elements"]))
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         (self.oracle)(case)
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, _: &Scope) -> Vec<Class> {
         (self.classes)()
     }
 
@@ -72,8 +79,50 @@ impl Op for FileOp {
         })]
     }
 
-    fn on_weights(&self, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
+    fn on_weights(&self, _: &Scope, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
         (self.of_matrix)(draw, &weights.stored).map(Trial::from)
+    }
+
+    /// The elements of a file are its bytes.
+    fn shape(&self, case: &Case) -> Option<Vec<usize>> {
+        Some(vec![case.inputs.get(self.signature().main_input())?.len()])
+    }
+
+    fn extents(&self, shape: &[usize]) -> Vec<(&'static str, usize)> {
+        vec![("elements", shape.iter().product())]
+    }
+
+    /// A file cannot be cut to size, so one that is outside the limits is left out.
+    fn fit(&self, _: &Case, wanted: &[usize], _: &Limits, _: &mut Draw) -> Option<Vec<usize>> {
+        Some(wanted.to_vec())
+    }
+
+    fn tiled(&self, _: &Tiling<'_>, _: &mut Draw) -> Option<Case> {
+        None
+    }
+
+    /// The shapes of a matrix in the file. The oracle reads files slowly, so only the full level
+    /// goes past 2^24 elements.
+    fn large_shapes(&self, level: Level) -> Vec<Vec<usize>> {
+        match level {
+            Level::Quick => vec![vec![4, 7168], vec![130, 288], vec![1000, 576], vec![65_601, 33]],
+            _ => vec![vec![3, 151_936], vec![1030, 2080], vec![4131, 4099]],
+        }
+    }
+
+    /// Ties of both 16-bit formats among ordinary weights. Some ops take only BF16.
+    fn enlarged(&self, tiling: &Tiling<'_>, draw: &mut Draw) -> Option<Case> {
+        let values = draw.vec(4096, |draw| match draw.below(4) {
+            0 => draw.tie(Format::F16, 0..=0x7000),
+            1 => draw.tie(Format::BF16, 0x3000..=0x4600),
+            _ => draw.weight(),
+        });
+        let halves = Tensor::vector(bitexact_oracle::cast::f32_to_bf16(&values));
+        [Tensor::vector(values), halves].into_iter().find_map(|pool| {
+            let sources = &[Case::new(self.name).with_input("w", pool)];
+            let matrix = Steps::new(1, &[("w", 1)]).tile(&Tiling { sources, ..*tiling }, draw)?;
+            (self.of_matrix)(draw, &matrix.inputs["w"]).filter(|case| self.oracle(case).is_ok())
+        })
     }
 
     /// Taking bytes out of a file only breaks it, so a source shrinks by whole tensors.
@@ -98,7 +147,7 @@ impl Op for FileOp {
             let got = kernel(case)?;
             let is_also_right =
                 |expected: &Tensors| (self.is_also_right)(case, expected, &got) == Some(true);
-            Ok(self.oracle(case).ok().filter(is_also_right).unwrap_or(got))
+            Ok(trial.expected(self).clone().ok().filter(is_also_right).unwrap_or(got))
         })
     }
 }

@@ -13,11 +13,17 @@ use super::{
     refuses_byte_order_mark, replaced, with_file,
 };
 use crate::op::variant::accepts;
-use crate::op::{Answer, Class, Draw, Variant, refused};
+use crate::op::{Answer, Class, Draw, Signature, Variant, refused};
 use crate::ops::invalid::Spoilers;
 
 pub(super) const APPLY: FileOp = FileOp {
     name: "file.patch_apply",
+    signature: || {
+        Signature::new(
+            &[("original", Dtype::U8), ("manifest", Dtype::U8), ("patch", Dtype::U8)],
+            &[("target", Dtype::U8)],
+        )
+    },
     oracle: |case| {
         let target =
             patch::apply(file(case, "original")?, file(case, "manifest")?, file(case, "patch")?);
@@ -31,6 +37,12 @@ pub(super) const APPLY: FileOp = FileOp {
 
 pub(super) const CREATE: FileOp = FileOp {
     name: "file.patch_create",
+    signature: || {
+        Signature::new(
+            &[("original", Dtype::U8), ("target", Dtype::U8)],
+            &[("manifest", Dtype::U8), ("patch", Dtype::U8)],
+        )
+    },
     oracle: |case| {
         files(["manifest", "patch"], patch::create(file(case, "original")?, file(case, "target")?))
     },

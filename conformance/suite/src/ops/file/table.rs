@@ -7,11 +7,15 @@ use bitexact_oracle::file::safetensors;
 use super::source::{NAMES, checkpoint, damaging, loose, model, of_bytes, stored, tensor, tidy};
 use super::{FileOp, edited, files, nothing_else, reheaded, rewriting, source, with_file};
 use crate::op::variant::{accepts, with_output};
-use crate::op::{Answer, Class, Draw, Variant, refused};
+use crate::op::{Answer, Class, Draw, Signature, Variant, refused};
 use crate::ops::invalid::Spoilers;
 
 pub(super) const ROWS: FileOp = FileOp {
     name: "file.rows",
+    signature: || {
+        Signature::new(&[("source", Dtype::U8), ("ids", Dtype::I64)], &[("rows", Dtype::F32)])
+            .open("key")
+    },
     oracle: rows,
     classes: rows_classes,
     variants: rows_variants,
@@ -21,6 +25,9 @@ pub(super) const ROWS: FileOp = FileOp {
 
 pub(super) const EXTRACT: FileOp = FileOp {
     name: "file.extract",
+    signature: || {
+        Signature::new(&[("source", Dtype::U8)], &[("file", Dtype::U8)]).open("key").open("as")
+    },
     oracle: |case| {
         let extracted =
             safetensors::extract(&source(case)?, case.attrs.text("key")?, case.attrs.text("as")?);

@@ -3,6 +3,8 @@
 use bitexact_api::{Case, Dtype, Element, Tensor};
 
 use super::settings::{Fill, Spoil};
+use crate::op::floats::zeroed_by;
+pub(super) use crate::op::values::largest_magnitude as amax;
 use crate::op::{Draw, without};
 
 pub(super) const BLOCK: usize = 32;
@@ -29,8 +31,11 @@ pub(super) fn block_at(case: &Case, index: usize) -> Option<&Block> {
     case.input::<f32>("values").ok()?.values.as_chunks().0.get(index)
 }
 
-pub(super) fn amax(block: &[f32]) -> f32 {
-    block.iter().fold(0.0, |amax, value| value.abs().max(amax))
+/// The case with zeros in each block of `values` that `is_zeroed` picks.
+pub(super) fn without_blocks(case: Case, is_zeroed: impl Fn(&[f32]) -> bool) -> Case {
+    zeroed_by(case, "values", |values| {
+        values.chunks_mut(BLOCK).filter(|block| is_zeroed(block)).for_each(|block| block.fill(0.0));
+    })
 }
 
 /// A block with `peak` somewhere in it. A value from `other` that is larger is made small.

@@ -1,6 +1,6 @@
 //! `fp8.encode` and `fp8.decode`.
 
-use bitexact_api::{Attrs, BackendError, Case, Dtype, Tensor, Tensors};
+use bitexact_api::{BackendError, Case, Dtype, Tensor, Tensors, bf16, f16};
 use bitexact_oracle::float::{Format, Overflow};
 use bitexact_oracle::fp8;
 
@@ -8,9 +8,11 @@ use super::blocks::relabelled;
 use super::settings::{Fill, Settings, names};
 use super::{both_nan, fp8_faults, on_encoded_weights, rounded};
 use crate::compare::Difference;
-use crate::op::values::{midpoint, nudge};
+use crate::op::floats::{is_just_below_normal, widened, zeroed_by};
+use crate::op::values::midpoint;
 use crate::op::{
-    Answer, Class, Dialects, Draw, Effort, Law, Op, Trial, Variant, Weights, Workload,
+    Answer, Class, Draw, Effort, Law, Op, Scope, Signature, Trial, Variant, Weights, Without,
+    Workload,
 };
 
 const FORMATS: [(&str, Format); 4] = [
@@ -19,13 +21,29 @@ const FORMATS: [(&str, Format); 4] = [
     ("e4m3fnuz", Format::E4M3FNUZ),
     ("e5m2fnuz", Format::E5M2FNUZ),
 ];
-const OVERFLOWS: [(&str, Overflow); 2] =
-    [("nonfinite", Overflow::NonFinite), ("saturate", Overflow::Saturate)];
+const OVERFLOWS: [(&str, Overflows); 3] = [
+    ("nonfinite", Overflows { finite: Overflow::NonFinite, infinite: Overflow::NonFinite }),
+    ("saturate", Overflows { finite: Overflow::Saturate, infinite: Overflow::Saturate }),
+    ("saturate-finite", Overflows { finite: Overflow::Saturate, infinite: Overflow::NonFinite }),
+];
+
+/// What becomes of a finite value that is too large, and of an infinity.
+#[derive(Clone, Copy)]
+pub(super) struct Overflows {
+    finite: Overflow,
+    infinite: Overflow,
+}
+
+impl Overflows {
+    pub(super) fn of(self, value: f32) -> Overflow {
+        if value.is_infinite() { self.infinite } else { self.finite }
+    }
+}
 
 /// The values in one part of the exhaustive sweep.
 const SWEEP_PART: usize = 1 << 18;
 
-type Encoding = (Format, Overflow);
+type Encoding = (Format, Overflows);
 
 pub(super) fn format(case: &Case) -> Result<Format, BackendError> {
     case.attrs.choice("format", &FORMATS)
@@ -37,9 +55,8 @@ pub(super) fn encoding(case: &Case) -> Result<Encoding, BackendError> {
 
 pub(super) struct Encode;
 
-fn encodings() -> Settings<Encoding> {
-    let attrs = [("format", &names(&FORMATS)[..]), ("overflow", &names(&OVERFLOWS))];
-    Settings::new(Encode.name(), 1, &attrs, encoding)
+fn encodings(scope: &Scope) -> Settings<Encoding> {
+    Settings::new(&Encode, scope, 1, encoding)
 }
 
 fn floats(value: fn(&mut Draw, Format) -> f32) -> impl Fill<Encoding> {
@@ -92,17 +109,35 @@ impl Op for Encode {
         "fp8.encode"
     }
 
-    fn oracle(&self, case: &Case) -> Answer {
-        let ((format, overflow), x) = (encoding(case)?, case.input::<f32>("x")?);
-        Ok(Tensors::one("y", Tensor::new(x.shape, fp8::encode(&x, format, overflow))))
+    fn signature(&self) -> Signature {
+        Signature::new(&[("x", Dtype::F32)], &[("y", Dtype::U8)])
+            .choice("format", names(&FORMATS))
+            .dialect("overflow", names(&OVERFLOWS[..2]))
+            .when_offered(names(&OVERFLOWS[2..]))
+            .widening_halves()
     }
 
-    fn classes(&self) -> Vec<Class> {
-        let (all, edges) = (encodings(), floats(Draw::edge));
-        let boundaries = all.each("boundaries", &[0, -1, 1], |_, case, (format, _), &ulps| {
-            let ties = (0..format.largest()).map(|code| nudge(midpoint(format, code), ulps));
-            case.with_input("x", Tensor::vector(ties.flat_map(|tie| [tie, -tie]).collect()))
-        });
+    fn oracle(&self, case: &Case) -> Answer {
+        let case = widened(self, case);
+        let (format, overflows) = encoding(&case)?;
+        let x = case.input::<f32>("x")?;
+        let mut codes = fp8::encode(&x, format, overflows.finite);
+        for (code, &value) in
+            codes.iter_mut().zip(x.values).filter(|(_, value)| value.is_infinite())
+        {
+            *code = fp8::encode(&[value], format, overflows.infinite)[0];
+        }
+        Ok(Tensors::one("y", Tensor::new(x.shape, codes)))
+    }
+
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
+        let (all, edges) = (encodings(scope), floats(Draw::edge));
+        let boundaries =
+            all.once().each("boundaries", &[0, -1, 1], |draw, case, (format, _), &ulps| {
+                let ties =
+                    (0..format.largest()).map(|code| draw.nudge(midpoint(format, code), ulps));
+                case.with_input("x", Tensor::vector(ties.flat_map(|tie| [tie, -tie]).collect()))
+            });
         let every_value = |_: &mut Draw, case: Case, (format, _): Encoding, _: &[usize]| {
             let values = (0..256).map(|code| format.widen(code)).filter(|value| value.is_finite());
             case.with_input("x", Tensor::vector(values.collect()))
@@ -129,7 +164,7 @@ impl Op for Encode {
             }),
             all.sizes(edges),
             all.views(edges),
-            all.law(&ROUND_TRIP, every_value).with_effort(Effort::Fixed),
+            all.once().law(&ROUND_TRIP, every_value).with_effort(Effort::Fixed),
             all.invalid(
                 &[
                     |_, case| relabelled(case, "x", Dtype::I32),
@@ -139,10 +174,24 @@ impl Op for Encode {
                 |case| Self.oracle(case).is_ok(),
                 edges,
             ),
-            all.sweep((1 << 32) / SWEEP_PART, |case, _, part| {
-                let bits = (0..SWEEP_PART).map(|low| (part * SWEEP_PART + low) as u32);
-                case.with_input("x", Tensor::vector(bits.map(f32::from_bits).collect()))
-            }),
+            match scope.dtype {
+                Dtype::BF16 => all.sweep(1, |case, _, _| {
+                    case.with_input(
+                        "x",
+                        Tensor::vector((0..=u16::MAX).map(bf16::from_bits).collect()),
+                    )
+                }),
+                Dtype::F16 => all.sweep(1, |case, _, _| {
+                    case.with_input(
+                        "x",
+                        Tensor::vector((0..=u16::MAX).map(f16::from_bits).collect()),
+                    )
+                }),
+                _ => all.sweep((1 << 32) / SWEEP_PART, |case, _, part| {
+                    let bits = (0..SWEEP_PART).map(|low| (part * SWEEP_PART + low) as u32);
+                    case.with_input("x", Tensor::vector(bits.map(f32::from_bits).collect()))
+                }),
+            },
         ]
     }
 
@@ -151,19 +200,23 @@ impl Op for Encode {
     }
 
     fn workloads(&self) -> Vec<Workload> {
-        encodings().workloads("format", floats(|draw, _| draw.normal()))
+        encodings(&Scope::usual(self)).workloads("format", floats(|draw, _| draw.normal()))
     }
 
-    fn on_weights(&self, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+    fn on_weights(&self, _: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
         Some(Case::new(self.name()).with_input("x", weights.as_f32()).into())
     }
 
-    fn settings(&self) -> Vec<Attrs> {
-        encodings().attrs()
+    fn code_format(&self, case: &Case, _: &str) -> Option<Format> {
+        format(case).ok()
     }
 
-    fn dialects(&self) -> &'static [Dialects] {
-        const { &[Dialects { attr: "overflow", values: &names(&OVERFLOWS) }] }
+    fn scrubbed(&self, case: Case, without: Without) -> Case {
+        let Some(format) = format(&case).ok().filter(|_| without.subnormal) else { return case };
+        zeroed_by(case, "x", |values| {
+            let edges = values.iter_mut().filter(|value| is_just_below_normal(format, **value));
+            edges.for_each(|value| *value = 0.0);
+        })
     }
 
     fn tolerates(&self, case: &Case, difference: &Difference<'_>) -> bool {
@@ -175,8 +228,8 @@ impl Op for Encode {
 
 pub(super) struct Decode;
 
-fn formats() -> Settings<Format> {
-    Settings::new(Decode.name(), 1, &[("format", &names(&FORMATS))], format)
+fn formats(scope: &Scope) -> Settings<Format> {
+    Settings::new(&Decode, scope, 1, format)
 }
 
 fn codes(code: fn(&mut Draw, Format) -> u32) -> impl Fill<Format> {
@@ -190,15 +243,19 @@ impl Op for Decode {
         "fp8.decode"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(&[("x", Dtype::U8)], &[("y", Dtype::F32)]).choice("format", names(&FORMATS))
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let (format, x) = (format(case)?, case.input::<u8>("x")?);
         Ok(Tensors::one("y", Tensor::new(x.shape, fp8::decode(&x, format))))
     }
 
-    fn classes(&self) -> Vec<Class> {
-        let (all, any) = (formats(), codes(|draw, _| draw.bits()));
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
+        let (all, any) = (formats(scope), codes(|draw, _| draw.bits()));
         let every = |name, keep: fn(f32) -> bool| {
-            let class = all.each(name, &[()], move |_, case, format, ()| {
+            let class = all.once().each(name, &[()], move |_, case, format, ()| {
                 let kept = (0..=u8::MAX).filter(|&code| keep(format.widen(code.into())));
                 case.with_input("x", Tensor::vector(kept.collect()))
             });
@@ -207,11 +264,16 @@ impl Op for Decode {
         vec![
             every("numbers", f32::is_finite),
             every("nans", |value| !value.is_finite()),
-            all.each("runs", &[()], |_, case, format, ()| {
-                let finite = (0..=u8::MAX).filter(|&code| format.widen(code.into()).is_finite());
-                case.with_input("x", Tensor::vector(finite.flat_map(|code| [code; 64]).collect()))
-            })
-            .with_effort(Effort::Fixed),
+            all.once()
+                .each("runs", &[()], |_, case, format, ()| {
+                    let finite =
+                        (0..=u8::MAX).filter(|&code| format.widen(code.into()).is_finite());
+                    case.with_input(
+                        "x",
+                        Tensor::vector(finite.flat_map(|code| [code; 64]).collect()),
+                    )
+                })
+                .with_effort(Effort::Fixed),
             all.each("tails", &Vec::from_iter(1..=33), move |draw, case, format, &len| {
                 any(draw, case, format, &[len])
             }),
@@ -236,17 +298,18 @@ impl Op for Decode {
     }
 
     fn workloads(&self) -> Vec<Workload> {
-        formats().workloads("format", codes(|draw, format| format.narrow(draw.normal())))
+        formats(&Scope::usual(self))
+            .workloads("format", codes(|draw, format| format.narrow(draw.normal())))
     }
 
-    fn on_weights_for(&self, setting: &Attrs, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
-        let mut trial = on_encoded_weights(self, &Encode, setting, weights, draw)?;
+    fn on_weights(&self, scope: &Scope, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
+        let mut trial = on_encoded_weights(self, &Encode, scope, weights, draw)?;
         trial.case.inputs = Tensors::one("x", trial.case.inputs.remove("y")?);
         Some(trial)
     }
 
-    fn settings(&self) -> Vec<Attrs> {
-        formats().attrs()
+    fn code_format(&self, case: &Case, _: &str) -> Option<Format> {
+        format(case).ok()
     }
 
     fn tolerates(&self, _: &Case, difference: &Difference<'_>) -> bool {

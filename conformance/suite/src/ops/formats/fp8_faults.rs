@@ -10,8 +10,8 @@ use crate::op::{Answer, Variant};
 
 fn encodes(rule: impl Fn(Format, Overflow, f32) -> u32) -> impl Fn(&Case) -> Answer {
     move |case| {
-        let ((format, overflow), x) = (encoding(case)?, case.input::<f32>("x")?);
-        let codes = x.iter().map(|&value| rule(format, overflow, value) as u8);
+        let ((format, overflows), x) = (encoding(case)?, case.input::<f32>("x")?);
+        let codes = x.iter().map(|&value| rule(format, overflows.of(value), value) as u8);
         Ok(Tensors::one("y", Tensor::new(x.shape, codes.collect())))
     }
 }
@@ -70,8 +70,8 @@ pub(super) fn of_encode() -> Vec<Variant> {
         .like("sgl-project/sglang/pull/40581"),
         Variant::fault(
             "infinity-not-saturated",
-            "saturates finite values, but not infinity",
-            "When saturating, send infinity to the largest finite value too.",
+            "follows the dialect overflow=saturate-finite, as AMD does, when saturate is asked for: it clamps finite values, but not infinity",
+            "If that is meant, offer overflow = saturate-finite in place of saturate.",
             encodes(|format, overflow, value| {
                 format.round(value, Ties::Even, if value.is_finite() { overflow } else { Overflow::NonFinite })
             }),

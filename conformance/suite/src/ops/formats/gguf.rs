@@ -5,12 +5,15 @@ use bitexact_oracle::float::Format;
 use bitexact_oracle::gguf::{self, Quantizer, Type, Undefined};
 
 use super::blocks::{self, BLOCK, Block, around, of_blocks, relabelled, shortened, values};
-use super::settings::{Fill, Settings, Spoil, names};
+use super::settings::{Fill, Settings, Spoil, names, valid};
 use super::{both_nan, gguf_faults, on_encoded_weights};
 use crate::compare::Difference;
+use crate::op::floats::{Encoding, widened};
 use crate::op::values::{midpoint, nudge};
+use crate::op::variant::edited;
 use crate::op::{
-    Answer, Axis, Class, Dialects, Draw, Law, Op, Trial, Variant, Weights, Workload, refused,
+    Answer, Axis, Class, Draw, Law, OfferedValues, Op, Scope, Signature, Steps, Trial, Variant,
+    Weights, Without, Workload, refused,
 };
 
 const TYPES: [(&str, Type); 2] = [("q8_0", Type::Q8_0), ("q4_0", Type::Q4_0)];
@@ -42,13 +45,8 @@ fn steps(stored: Type) -> usize {
 
 pub(super) struct Quantize;
 
-fn quantizers() -> Settings<Quantizer> {
-    Settings::new(
-        Quantize.name(),
-        BLOCK,
-        &[("type", &names(&TYPES)), ("dialect", &DIALECTS)],
-        quantizer,
-    )
+fn quantizers(scope: &Scope) -> Settings<Quantizer> {
+    Settings::new(&Quantize, scope, BLOCK, quantizer)
 }
 
 /// A block with this scale, whose other values lie on and beside the boundaries between codes.
@@ -57,10 +55,14 @@ fn ties_under(draw: &mut Draw, quantizer: Quantizer, scale: f32) -> Block {
     let peak = draw.near(scale * steps as f32);
     let peak = draw.signed(peak);
     around(draw, peak, |draw| {
-        let code = draw.place(steps);
-        let tie = draw.signed((code as f32 + 0.5) * (peak / steps as f32));
+        let tie = draw.code_boundary(peak / steps as f32, steps, |draw| draw.place(steps));
+        let tie = draw.signed(tie);
         // Adding 8.5 drops low bits, so Q4_0's boundaries lie several floats from the tie.
-        if draw.one_in(4) { nudge(tie, draw.int(-20..=20)) } else { draw.near(tie) }
+        if draw.one_in(4) && !draw.is_narrow() {
+            nudge(tie, draw.int(-20..=20))
+        } else {
+            draw.near(tie)
+        }
     })
 }
 
@@ -146,7 +148,15 @@ impl Op for Quantize {
         "gguf.quantize"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(&[("values", Dtype::F32)], &[("blocks", Dtype::U8)])
+            .choice("type", names(&TYPES))
+            .dialect("dialect", DIALECTS)
+            .widening_halves()
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
+        let case = &widened(self, case);
         let quantizer = quantizer(case)?;
         let (values, shape) =
             case.blocked::<f32>("values", BLOCK, quantizer.stores().block_bytes())?;
@@ -156,8 +166,8 @@ impl Op for Quantize {
         ))
     }
 
-    fn classes(&self) -> Vec<Class> {
-        let all = quantizers();
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
+        let all = quantizers(scope);
         let attrs: [Spoil; 2] =
             [|_, case| case.with_attr("type", "q9_9"), |_, case| case.with_attr("dialect", "none")];
         vec![
@@ -186,19 +196,28 @@ impl Op for Quantize {
     }
 
     fn workloads(&self) -> Vec<Workload> {
-        quantizers().workloads("type", values(blocks::weights))
+        quantizers(&Scope::usual(self)).workloads("type", values(blocks::weights))
     }
 
-    fn on_weights(&self, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+    fn on_weights(&self, _: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
         Some(Case::new(self.name()).with_input("values", weights.rows_of(BLOCK)?).into())
     }
 
-    fn settings(&self) -> Vec<Attrs> {
-        quantizers().attrs()
+    fn settings(&self, offered: &OfferedValues) -> Result<Vec<Attrs>, String> {
+        Ok(valid(self, offered, quantizer))
     }
 
-    fn dialects(&self) -> &'static [Dialects] {
-        &[Dialects { attr: "dialect", values: &DIALECTS }]
+    fn steps(&self, _: &Case) -> Steps {
+        Steps::new(BLOCK, &[("values", BLOCK)])
+    }
+
+    fn scrubbed(&self, case: Case, without: Without) -> Case {
+        let Some(stored) = stored_type(&case).ok().filter(|_| without.subnormal) else {
+            return case;
+        };
+        blocks::without_blocks(case, |block| {
+            blocks::amax(block) / (steps(stored) as f32) < Format::F16.widen(0x400)
+        })
     }
 
     fn tolerates(&self, case: &Case, difference: &Difference<'_>) -> bool {
@@ -221,8 +240,8 @@ impl Op for Quantize {
 
 pub(super) struct Dequantize;
 
-fn types() -> Settings<Type> {
-    Settings::new(Dequantize.name(), BLOCK, &[("type", &names(&TYPES))], stored_type)
+fn types(scope: &Scope) -> Settings<Type> {
+    Settings::new(&Dequantize, scope, BLOCK, stored_type)
 }
 
 /// Fills the `blocks` input with random codes, under scales of either sign from `magnitude`. One
@@ -248,6 +267,11 @@ impl Op for Dequantize {
         "gguf.dequantize"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(&[("blocks", Dtype::U8)], &[("values", Dtype::F32)])
+            .choice("type", names(&TYPES))
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let stored = stored_type(case)?;
         let (blocks, shape) = case.blocked::<u8>("blocks", stored.block_bytes(), BLOCK)?;
@@ -257,8 +281,8 @@ impl Op for Dequantize {
         ))
     }
 
-    fn classes(&self) -> Vec<Class> {
-        let (all, normal) = (types(), under(|draw| draw.size(0x400..=0x7BFF)));
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
+        let (all, normal) = (types(scope), under(|draw| draw.size(0x400..=0x7BFF)));
         vec![
             all.aimed("ordinary", normal),
             all.aimed("small-scales", under(|draw| draw.place(0x400))),
@@ -295,15 +319,30 @@ impl Op for Dequantize {
     }
 
     fn workloads(&self) -> Vec<Workload> {
-        types().workloads("type", under(|draw| draw.size(0x1000..=0x2400)))
+        types(&Scope::usual(self)).workloads("type", under(|draw| draw.size(0x1000..=0x2400)))
     }
 
-    fn on_weights_for(&self, setting: &Attrs, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
-        on_encoded_weights(self, &Quantize, setting, weights, draw)
+    fn on_weights(&self, scope: &Scope, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
+        on_encoded_weights(self, &Quantize, scope, weights, draw)
     }
 
-    fn settings(&self) -> Vec<Attrs> {
-        types().attrs()
+    fn steps(&self, case: &Case) -> Steps {
+        Steps::new(BLOCK, &[("blocks", stored_type(case).map_or(1, Type::block_bytes))])
+    }
+
+    fn scrubbed(&self, case: Case, without: Without) -> Case {
+        let (Ok(stored), Some(blocks)) = (stored_type(&case), case.inputs.get("blocks")) else {
+            return case;
+        };
+        let kept = edited(blocks, |bytes, _| {
+            for block in bytes.chunks_exact_mut(stored.block_bytes()) {
+                let scale = u16::from_le_bytes([block[0], block[1]]);
+                if without.excludes(Encoding::Narrow(Format::F16).decode(scale.into())) {
+                    block[..2].fill(0);
+                }
+            }
+        });
+        case.with_input("blocks", kept)
     }
 
     fn tolerates(&self, _: &Case, difference: &Difference<'_>) -> bool {

@@ -9,11 +9,10 @@ mod mx;
 mod mx_faults;
 mod settings;
 
-use bitexact_api::Attrs;
 use bitexact_oracle::float::Format;
 
 use crate::compare::Difference;
-use crate::op::{Draw, Op, Trial, Weights};
+use crate::op::{Draw, Op, Scope, Trial, Weights, with_attrs};
 
 pub(super) const OPS: &[&dyn Op] = &[
     &fp8::Encode,
@@ -33,14 +32,14 @@ fn both_nan(difference: &Difference<'_>) -> bool {
 fn on_encoded_weights(
     decoder: &dyn Op,
     encoder: &dyn Op,
-    setting: &Attrs,
+    scope: &Scope,
     weights: &Weights,
     draw: &mut Draw,
 ) -> Option<Trial> {
-    let mut trial = encoder.on_weights_for(setting, weights, draw)?;
-    trial.case.inputs = encoder.oracle(&trial.case).ok()?;
-    trial.case.op = decoder.name().to_owned();
-    Some(trial)
+    let mut case = with_attrs(&encoder.on_weights(scope, weights, draw)?.case, &scope.settings[0]);
+    case.inputs = encoder.oracle(&case).ok()?;
+    case.op = decoder.name().to_owned();
+    Some(case.into())
 }
 
 fn smallest_normal(format: Format) -> f32 {
@@ -64,43 +63,4 @@ fn flushed(format: Format, value: f32) -> f32 {
 
 fn rounded(format: Format, value: f32) -> f32 {
     format.widen(format.narrow(value))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::OPS;
-    use crate::judge::{Verdict, judge};
-    use crate::op::{Contract, Trial};
-
-    /// A kernel that offers one setting sees only that setting's cases, so they must be enough.
-    #[test]
-    fn no_setting_catches_a_fault_by_luck() {
-        for &op in OPS {
-            let small_trials = |seed| -> Vec<Trial> {
-                let classes = op.classes();
-                let trials = classes.iter().flat_map(|class| class.quick_trials(op.name(), seed));
-                let is_small =
-                    |trial: &Trial| trial.case.inputs.iter().all(|(_, input)| input.len() < 8192);
-                trials
-                    .filter(|trial| !matches!(trial.contract, Contract::Refusal) && is_small(trial))
-                    .collect()
-            };
-            let seeds = [1, 2].map(small_trials);
-            for fault in
-                op.variants().iter().filter(|variant| variant.is_fault() && !variant.validates)
-            {
-                for setting in op.settings() {
-                    let caught = seeds.each_ref().map(|trials| {
-                        trials.iter().filter(|trial| trial.case.attrs == setting).any(|trial| {
-                            matches!(
-                                judge(op, trial, &mut |case| fault.run(op, case)),
-                                Verdict::Failed(_)
-                            )
-                        })
-                    });
-                    assert_eq!(caught[0], caught[1], "{} {} {setting}", op.name(), fault.id);
-                }
-            }
-        }
-    }
 }

@@ -2,18 +2,20 @@
 
 use std::ops::RangeInclusive;
 
-use bitexact_api::{Attrs, BackendError, Case, Dtype, Tensor, Tensors};
-use bitexact_oracle::float::Ties;
+use bitexact_api::{BackendError, Case, Dtype, Tensor, Tensors};
+use bitexact_oracle::float::{Format, Ties};
 use bitexact_oracle::mx::{self, Element, ScaleRule};
 
 use super::blocks::{self, BLOCK, Block, around, of_blocks, relabelled, shortened, values};
 use super::settings::{Fill, Settings, Spoil, names};
 use super::{both_nan, mx_faults, on_encoded_weights};
 use crate::compare::Difference;
+use crate::op::floats::{is_just_below_normal, widened, zeroed_by};
 use crate::op::values::{midpoint, nudge};
+use crate::op::variant::edited;
 use crate::op::{
-    Answer, Axis, Class, Dialects, Draw, Effort, Law, Op, Trial, Variant, Weights, Workload,
-    refused,
+    Answer, Axis, Class, Draw, Effort, Law, Op, Scope, Signature, Steps, Trial, Variant, Weights,
+    Without, Workload, refused,
 };
 use crate::ops::invalid::with_element;
 
@@ -51,13 +53,8 @@ pub(super) fn emax(element: Element) -> i32 {
 
 pub(super) struct Quantize;
 
-fn recipes() -> Settings<Recipe> {
-    let attrs = [
-        ("element", &names(&ELEMENTS)[..]),
-        ("scale_rule", &names(&RULES)),
-        ("ties", &names(&TIES)),
-    ];
-    Settings::new(Quantize.name(), BLOCK, &attrs, recipe)
+fn recipes(scope: &Scope) -> Settings<Recipe> {
+    Settings::new(&Quantize, scope, BLOCK, recipe)
 }
 
 /// Where each of the four rules steps to its next scale, for a scale of 1.
@@ -70,12 +67,18 @@ fn scale_steps(element: Element) -> [f32; 3] {
 /// A block whose peak is ±`amax`, and whose other values lie on and beside the
 /// boundaries between elements under the scale that this gives.
 fn ties_below(draw: &mut Draw, (element, rule, _): Recipe, amax: f32) -> Block {
+    let amax = draw.snap(amax);
     let (format, scale) = (element.format(), mx::scale_value(mx::scale(amax, element, rule)));
     let peak = draw.signed(amax);
     around(draw, peak, |draw| {
         let top = draw.pick(&[1 << format.fraction_bits(), format.largest(), format.largest()]);
         draw.tie(format, 0..=top) * scale
     })
+}
+
+/// The exponent of a scale in this range, or the nearest whose peak the dtype can hold.
+fn scale_exponent(draw: &mut Draw, element: Element, range: RangeInclusive<i32>) -> i32 {
+    draw.exponent(range.start() + emax(element)..=range.end() + emax(element)) - emax(element)
 }
 
 /// Ties under any peak whose scale has about one of these exponents.
@@ -92,14 +95,22 @@ fn ties(draw: &mut Draw, recipe: Recipe) -> Block {
 /// A peak on or beside the step of one of the rules. A logarithm in f32 is wrong for dozens of
 /// floats beside a power of two.
 fn scale_edges(draw: &mut Draw, recipe: Recipe) -> Block {
-    let step = libm::scalbnf(draw.pick(&scale_steps(recipe.0)), draw.int(MIDDLE));
-    let amax = if draw.one_in(4) { nudge(step, draw.int(-64..=64)) } else { draw.near(step) };
+    let step =
+        libm::scalbnf(draw.pick(&scale_steps(recipe.0)), scale_exponent(draw, recipe.0, MIDDLE));
+    let amax = if draw.one_in(4) && !draw.is_narrow() {
+        nudge(step, draw.int(-64..=64))
+    } else {
+        draw.near(step)
+    };
     ties_below(draw, recipe, amax)
 }
 
 /// Values between the largest element and the next power of two.
 fn saturating(draw: &mut Draw, (element, _, _): Recipe) -> Block {
-    let (scale, top) = (libm::scalbnf(1.0, draw.int(MIDDLE)), libm::scalbnf(1.999, emax(element)));
+    let (scale, top) = (
+        libm::scalbnf(1.0, scale_exponent(draw, element, MIDDLE)),
+        libm::scalbnf(1.999, emax(element)),
+    );
     std::array::from_fn(|_| {
         let magnitude = draw.uniform(0.9 * element.largest(), top);
         draw.signed(magnitude * scale)
@@ -108,7 +119,10 @@ fn saturating(draw: &mut Draw, (element, _, _): Recipe) -> Block {
 
 /// The least scales, and blocks that would need a smaller one than there is.
 fn tiny(draw: &mut Draw, recipe: Recipe) -> Block {
-    let step = libm::scalbnf(draw.pick(&scale_steps(recipe.0)), draw.int(-129..=-125));
+    let step = libm::scalbnf(
+        draw.pick(&scale_steps(recipe.0)),
+        scale_exponent(draw, recipe.0, -129..=-125),
+    );
     let amaxes = [
         draw.near(step),
         draw.subnormal().abs(),
@@ -157,7 +171,16 @@ impl Op for Quantize {
         "mx.quantize"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(&[("values", Dtype::F32)], &[("scales", Dtype::U8), ("codes", Dtype::U8)])
+            .choice("element", names(&ELEMENTS))
+            .dialect("scale_rule", names(&RULES))
+            .dialect("ties", names(&TIES))
+            .widening_halves()
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
+        let case = &widened(self, case);
         let ((element, rule, ties), (values, rows)) =
             (recipe(case)?, case.blocked::<f32>("values", BLOCK, 1)?);
         let quantized = mx::quantize(&values, element, rule, ties).map_err(refused)?;
@@ -165,8 +188,8 @@ impl Op for Quantize {
             .with("codes", Tensor::new(values.shape, quantized.codes)))
     }
 
-    fn classes(&self) -> Vec<Class> {
-        let all = recipes();
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
+        let all = recipes(scope);
         let attrs: [Spoil; 3] = [
             |_, case| case.with_attr("element", "e9m9"),
             |_, case| case.with_attr("scale_rule", "none"),
@@ -199,24 +222,37 @@ impl Op for Quantize {
     }
 
     fn workloads(&self) -> Vec<Workload> {
-        recipes().workloads("element", values(blocks::weights))
+        recipes(&Scope::usual(self)).workloads("element", values(blocks::weights))
     }
 
-    fn on_weights(&self, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+    fn on_weights(&self, _: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
         Some(Case::new(self.name()).with_input("values", weights.rows_of(BLOCK)?).into())
     }
 
-    fn settings(&self) -> Vec<Attrs> {
-        recipes().attrs()
+    fn steps(&self, _: &Case) -> Steps {
+        Steps::new(BLOCK, &[("values", BLOCK)])
     }
 
-    fn dialects(&self) -> &'static [Dialects] {
-        const {
-            &[
-                Dialects { attr: "scale_rule", values: &names(&RULES) },
-                Dialects { attr: "ties", values: &names(&TIES) },
-            ]
-        }
+    fn code_format(&self, case: &Case, tensor: &str) -> Option<Format> {
+        element(case).ok().filter(|_| tensor == "codes").map(Element::format)
+    }
+
+    /// The least scale, 2^-127, is itself subnormal.
+    fn scrubbed(&self, case: Case, without: Without) -> Case {
+        let Some((element, rule, _)) = recipe(&case).ok().filter(|_| without.subnormal) else {
+            return case;
+        };
+        zeroed_by(case, "values", |values| {
+            for block in
+                values.chunks_mut(BLOCK).filter(|block| block.iter().all(|value| value.is_finite()))
+            {
+                let scale = mx::scale_value(mx::scale(blocks::amax(block), element, rule));
+                let is_flushable = |value: &&mut f32| {
+                    scale.is_subnormal() || is_just_below_normal(element.format(), **value / scale)
+                };
+                block.iter_mut().filter(is_flushable).for_each(|value| *value = 0.0);
+            }
+        })
     }
 
     fn tolerates(&self, case: &Case, difference: &Difference<'_>) -> bool {
@@ -233,8 +269,8 @@ impl Op for Quantize {
 
 pub(super) struct Dequantize;
 
-fn elements() -> Settings<Element> {
-    Settings::new(Dequantize.name(), BLOCK, &[("element", &names(&ELEMENTS))], element)
+fn elements(scope: &Scope) -> Settings<Element> {
+    Settings::new(&Dequantize, scope, BLOCK, element)
 }
 
 /// The `scales` and `codes` inputs, with the shape of the codes.
@@ -275,6 +311,11 @@ impl Op for Dequantize {
         "mx.dequantize"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(&[("codes", Dtype::U8), ("scales", Dtype::U8)], &[("values", Dtype::F32)])
+            .choice("element", names(&ELEMENTS))
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let (element, (scales, codes, shape)) = (element(case)?, stored(case)?);
         Ok(Tensors::one(
@@ -283,10 +324,11 @@ impl Op for Dequantize {
         ))
     }
 
-    fn classes(&self) -> Vec<Class> {
-        let all = elements();
-        let every =
-            |name, first, last| all.aimed(name, every_code(first, last)).with_effort(Effort::Fixed);
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
+        let all = elements(scope);
+        let every = |name, first, last| {
+            all.once().aimed(name, every_code(first, last)).with_effort(Effort::Fixed)
+        };
         vec![
             all.aimed("ordinary", numbers),
             every("every-code", 17, 238),
@@ -315,15 +357,29 @@ impl Op for Dequantize {
     }
 
     fn workloads(&self) -> Vec<Workload> {
-        elements().workloads("element", numbers)
+        elements(&Scope::usual(self)).workloads("element", numbers)
     }
 
-    fn on_weights_for(&self, setting: &Attrs, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
-        on_encoded_weights(self, &Quantize, setting, weights, draw)
+    fn on_weights(&self, scope: &Scope, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
+        on_encoded_weights(self, &Quantize, scope, weights, draw)
     }
 
-    fn settings(&self) -> Vec<Attrs> {
-        elements().attrs()
+    fn steps(&self, _: &Case) -> Steps {
+        Steps::new(BLOCK, &[("codes", BLOCK), ("scales", 1)])
+    }
+
+    fn code_format(&self, case: &Case, tensor: &str) -> Option<Format> {
+        element(case).ok().filter(|_| tensor == "codes").map(Element::format)
+    }
+
+    /// Scale 255 is NaN, and scale 0 is subnormal as an f32. Each becomes its neighbour.
+    fn scrubbed(&self, case: Case, without: Without) -> Case {
+        let Some(scales) = case.inputs.get("scales") else { return case };
+        let (least, most) = (u8::from(without.subnormal), 255 - u8::from(without.nan));
+        let kept = edited(scales, |scales, _| {
+            scales.iter_mut().for_each(|scale| *scale = (*scale).clamp(least, most))
+        });
+        case.with_input("scales", kept)
     }
 
     fn tolerates(&self, case: &Case, difference: &Difference<'_>) -> bool {

@@ -2,18 +2,24 @@
 
 use bitexact_api::{Attrs, BackendError, Case, View};
 
-use crate::op::{Class, Draw, Law, Workload, sizes};
+use crate::op::{Class, Draw, Law, OfferedValues, Op, Scope, Workload, sizes, with_attrs};
 
 /// The names in a list of choices.
-pub(super) const fn names<T: Copy, const N: usize>(
-    choices: &[(&'static str, T); N],
-) -> [&'static str; N] {
-    let (mut names, mut index) = ([""; N], 0);
-    while index < N {
-        names[index] = choices[index].0;
-        index += 1;
-    }
-    names
+pub(super) fn names<'a, T>(
+    choices: &'a [(&'static str, T)],
+) -> impl Iterator<Item = &'static str> + 'a {
+    choices.iter().map(|&(name, _)| name)
+}
+
+/// The combinations of the offered values that `read` finds a meaning in.
+pub(super) fn valid<S>(
+    op: &dyn Op,
+    offered: &OfferedValues,
+    read: fn(&Case) -> Result<S, BackendError>,
+) -> Vec<Attrs> {
+    let mut combinations = op.signature().combinations(offered);
+    combinations.retain(|attrs| read(&with_attrs(&Case::new(op.name()), attrs)).is_ok());
+    combinations
 }
 
 /// Adds inputs to a case that has only attributes. The shape counts blocks, if the op has them.
@@ -30,32 +36,39 @@ pub(super) type Spoil = fn(&mut Draw, Case) -> Case;
 /// Each valid combination, as a case with no inputs and as its meaning.
 pub(super) struct Settings<S> {
     all: Vec<(Case, S)>,
+    distinct: Vec<(Case, S)>,
     /// The values in one step along the last axis.
     block: usize,
 }
 
 impl<S: Copy + Send + Sync + 'static> Settings<S> {
+    /// The settings of a scope. They are repeated if they are few, so that a kernel with one gets as
+    /// many cases as a kernel with all the usual ones.
     pub(super) fn new(
-        op: &str,
+        op: &dyn Op,
+        scope: &Scope,
         block: usize,
-        attrs: &[(&str, &[&str])],
         read: fn(&Case) -> Result<S, BackendError>,
     ) -> Self {
-        let cases = attrs.iter().fold(vec![Case::new(op)], |cases, (name, values)| {
-            let pairs = sizes::cross(&cases, values);
-            pairs.into_iter().map(|(case, value)| case.with_attr(name, value)).collect()
-        });
-        let all =
-            cases.into_iter().filter_map(|case| read(&case).ok().map(|meaning| (case, meaning)));
-        Self { all: all.collect(), block }
+        let with_meaning = |attrs: &Attrs| {
+            let case = with_attrs(&Case::new(op.name()), attrs);
+            read(&case).ok().map(|meaning| (case, meaning))
+        };
+        let turns = scope.turns(Scope::usual(op).settings.len());
+        Self {
+            all: turns.iter().filter_map(with_meaning).collect(),
+            distinct: scope.settings.iter().filter_map(with_meaning).collect(),
+            block,
+        }
+    }
+
+    /// Each setting once, for a class whose cases do not depend on the seed.
+    pub(super) fn once(&self) -> Self {
+        Self { all: self.distinct.clone(), distinct: self.distinct.clone(), block: self.block }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (Case, S)> {
         self.all.iter().cloned()
-    }
-
-    pub(super) fn attrs(&self) -> Vec<Attrs> {
-        self.iter().map(|(case, _)| case.attrs).collect()
     }
 
     /// One case for each setting and item.
@@ -124,7 +137,7 @@ impl<S: Copy + Send + Sync + 'static> Settings<S> {
 
     /// The `exhaustive` class, in `parts` cases for each setting.
     pub(super) fn sweep(&self, parts: usize, make: fn(Case, S, usize) -> Case) -> Class {
-        let all = self.all.clone();
+        let all = self.distinct.clone();
         Class::sweep("exhaustive", all.len() * parts, move |_, index| {
             let (case, setting) = all[index / parts].clone();
             make(case, setting, index % parts)
@@ -134,7 +147,7 @@ impl<S: Copy + Send + Sync + 'static> Settings<S> {
     /// The usual matrices for the first setting, and the middle one for the standard's dialect
     /// of each other value of `attr`.
     pub(super) fn workloads(&self, attr: &str, fill: impl Fill<S>) -> Vec<Workload> {
-        let mut settings = self.all.clone();
+        let mut settings = self.distinct.clone();
         settings.dedup_by_key(|(case, _)| case.attrs.get(attr).cloned());
         let (mut workloads, block) = (Vec::new(), self.block);
         for (index, (case, setting)) in settings.into_iter().enumerate() {

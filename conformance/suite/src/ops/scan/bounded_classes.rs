@@ -42,6 +42,9 @@ fn like_a_model(draw: &mut Draw, layout: Layout, extents: Extents) -> Draft {
 /// Many heads, because each has one Δ for all of its rows.
 const MANY_HEADS: Extents = [2, 2, 16, 3, 2];
 
+/// The heads of real layers, where a kernel may take a path of its own.
+const LAYERS: [Extents; 2] = [[1, 1, 24, 64, 1], [2, 1, 80, 16, 8]];
+
 fn at_the_threshold(draw: &mut Draw, layout: Layout) -> Draft {
     let mut draft = with_z(draw, layout, MANY_HEADS, (20.0, 20.0));
     draft.dt_bias.fill_with(|| draw.near(16.0));
@@ -101,7 +104,7 @@ fn cancelling(draw: &mut Draw, layout: Layout, extents: Extents) -> Draft {
     draft
 }
 
-fn replay() -> Class {
+fn replay(layouts: [Layout; 4]) -> Class {
     let mut plans: Vec<(Extents, Option<Vec<usize>>)> =
         vec![(of_tokens(65), Some(vec![1, 16, 48]))];
     plans.extend(RANDOM_GEOMETRIES.map(|extents| (extents, Some(vec![1, 3, extents[1] - 4]))));
@@ -109,27 +112,25 @@ fn replay() -> Class {
         [2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 129].map(|tokens| (of_tokens(tokens), None)),
     );
     plans.extend([([1, 2, 1, 1, 1], None), ([1, 7, 34, 2, 2], None), ([3, 3, 2, 65, 1], None)]);
-    Class::each(
-        "replay",
-        sizes::cross(&Layout::ALL, &plans),
-        |draw, (layout, (extents, splits))| {
-            let Some(splits) = splits else {
-                let first = draw.size(1..=extents[1] - 1);
-                let draft = if draw.one_in(3) {
-                    with_z(draw, *layout, *extents, (-12.0, 24.0))
-                } else {
-                    cancelling(draw, *layout, *extents)
-                };
-                return draft.under(Contract::Replay(vec![first, extents[1] - first]));
+    // More than one chunk of the usual 256 tokens.
+    plans.push(([1, 290, 2, 2, 1], None));
+    Class::each("replay", sizes::cross(&layouts, &plans), |draw, (layout, (extents, splits))| {
+        let Some(splits) = splits else {
+            let first = draw.size(1..=extents[1] - 1);
+            let draft = if draw.one_in(3) {
+                with_z(draw, *layout, *extents, (-12.0, 24.0))
+            } else {
+                cancelling(draw, *layout, *extents)
             };
-            like_a_model(draw, *layout, *extents).under(Contract::Replay(splits.clone()))
-        },
-    )
+            return draft.under(Contract::Replay(vec![first, extents[1] - first]));
+        };
+        like_a_model(draw, *layout, *extents).under(Contract::Replay(splits.clone()))
+    })
 }
 
-pub(super) fn all() -> Vec<Class> {
+pub(super) fn all(layouts: [Layout; 4]) -> Vec<Class> {
     let of = |name, repeats, make: fn(&mut Draw, Layout) -> Draft| {
-        Class::each(name, Layout::ALL.repeat(repeats), move |draw, &layout| {
+        Class::each(name, layouts.repeat(repeats), move |draw, &layout| {
             make(draw, layout).under(Contract::Bounded)
         })
     };
@@ -138,36 +139,34 @@ pub(super) fn all() -> Vec<Class> {
         of("bounded-tight", 3, |draw, layout| with_z(draw, layout, [2, 4, 12, 5, 3], TIGHT)),
         Class::each(
             "bounded-geometries",
-            sizes::cross(&Layout::ALL, &RANDOM_GEOMETRIES),
+            sizes::cross(&layouts, &RANDOM_GEOMETRIES),
             |draw, &(layout, extents)| like_a_model(draw, layout, extents).under(Contract::Bounded),
         ),
-        Class::each(
-            "bounded-decay",
-            sizes::cross(&Layout::ALL, &z_ranges),
-            |draw, &(layout, z)| decay_alone(draw, layout, z).under(Contract::Bounded),
-        ),
+        Class::each("bounded-decay", sizes::cross(&layouts, &z_ranges), |draw, &(layout, z)| {
+            decay_alone(draw, layout, z).under(Contract::Bounded)
+        }),
         of("bounded-below-threshold", 1, |draw, layout| {
             with_z(draw, layout, MANY_HEADS, (4.0, 20.0))
         }),
         of("bounded-threshold", 1, at_the_threshold),
         Class::each(
             "bounded-far",
-            sizes::cross(&Layout::ALL, &[(20.0, 88.0), (88.0, 120.0), (120.0, 9000.0)]),
+            sizes::cross(&layouts, &[(20.0, 88.0), (88.0, 120.0), (120.0, 9000.0)]),
             |draw, &(layout, z)| with_z(draw, layout, MANY_HEADS, z).under(Contract::Bounded),
         ),
         Class::each(
             "bounded-negative",
-            sizes::cross(&Layout::ALL, &[(-6.0, -2.0), (-18.0, -6.0), (-120.0, -18.0)]),
+            sizes::cross(&layouts, &[(-6.0, -2.0), (-18.0, -6.0), (-120.0, -18.0)]),
             |draw, &(layout, z)| with_z(draw, layout, MANY_HEADS, z).under(Contract::Bounded),
         ),
         of("bounded-tiny", 2, tiny),
         Class::each(
             "bounded-sizes",
-            sizes::cross(&Layout::ALL, &width_extents(1)),
+            sizes::cross(&layouts, &[width_extents(1), LAYERS.into()].concat()),
             |draw, &(layout, extents)| tight(draw, layout, extents),
         ),
-        replay(),
-        Class::each("law-reset", Layout::ALL, |draw, &layout| {
+        replay(layouts),
+        Class::each("law-reset", layouts, |draw, &layout| {
             like_a_model(draw, layout, [2, 5, 4, 3, 2]).under(Contract::Rerun)
         }),
     ]
@@ -178,8 +177,7 @@ pub(super) fn tight(draw: &mut Draw, layout: Layout, extents: Extents) -> Trial 
 }
 
 /// Real weights as x, B and C, scaled down if they are large enough to overflow a readout.
-pub(super) fn on_weights(draw: &mut Draw, weights: &[f32]) -> Trial {
-    let layout = draw.pick(&Layout::ALL);
+pub(super) fn on_weights(draw: &mut Draw, layout: Layout, weights: &[f32]) -> Trial {
     let mut draft = with_z(draw, layout, [1, 3, 4, 8, 2], TIGHT);
     let absmax = weights.iter().fold(1.0, |absmax, value| value.abs().max(absmax));
     for (input, &weight) in

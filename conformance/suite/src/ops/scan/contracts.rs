@@ -4,7 +4,7 @@ use bitexact_api::{BackendError, Case, Tensor, Tensors, f16};
 use bitexact_oracle::state::{self, Layout, StepVerdict, Tier, Violation};
 
 use super::{Scan, sequence};
-use crate::compare::{self, Mismatch, Place};
+use crate::compare::{self, Flaw, Mismatch, Place};
 use crate::judge::{Failed, Kind, Tally, Verdict, against_oracle, declined};
 use crate::op::{Contract, Kernel, Op, Trial, refused};
 use crate::ops::state::packed;
@@ -24,7 +24,7 @@ pub(super) fn judge(trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
         }
         return exact(trial, tokens, kernel);
     }
-    if let Err(reason) = Scan.oracle(&trial.case) {
+    if let Err(reason) = trial.expected(&Scan) {
         return Verdict::Void(format!("the oracle refuses the input: {reason}"));
     }
     let judged = match &trial.contract {
@@ -158,7 +158,11 @@ fn bounded(trial: &Trial, tokens: usize, kernel: &mut Kernel<'_>) -> Result<Tall
 
 fn place_of(violation: &Violation, layout: Layout) -> Place {
     let Some(coordinate) = violation.coordinate else {
-        return Place { output: violation.output.to_owned(), index: violation.row };
+        return Place {
+            output: violation.output.to_owned(),
+            index: violation.row,
+            flaw: Flaw::Gross,
+        };
     };
     let is_int8 = layout.range(Tier::Int8).contains(&coordinate);
     let (output, range) =
@@ -166,6 +170,7 @@ fn place_of(violation: &Violation, layout: Layout) -> Place {
     Place {
         output: output.to_owned(),
         index: (violation.row * range.len() + coordinate - range.start) / 2,
+        flaw: Flaw::Gross,
     }
 }
 

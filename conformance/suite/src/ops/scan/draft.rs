@@ -83,7 +83,7 @@ impl Draft {
     }
 
     pub(super) fn under(self, contract: Contract) -> Trial {
-        Trial { case: self.into_case(), contract }
+        Trial::new(self.into_case(), contract)
     }
 }
 

@@ -180,9 +180,9 @@ fn peaks(draw: &mut Draw, layout: Layout, first: usize) -> Draft {
     draft
 }
 
-pub(super) fn all() -> Vec<Class> {
+pub(super) fn all(layouts: [Layout; 4]) -> Vec<Class> {
     let of = |name, repeats, make: fn(&mut Draw, Layout) -> Draft| {
-        Class::each(name, Layout::ALL.repeat(repeats), move |draw, &layout| make(draw, layout))
+        Class::each(name, layouts.repeat(repeats), move |draw, &layout| make(draw, layout))
     };
     let mut extents = width_extents(2);
     extents.extend(sizes::from_one_to(128).into_iter().map(of_tokens));
@@ -195,20 +195,18 @@ pub(super) fn all() -> Vec<Class> {
         of("exact-tiny", 3, tiny),
         Class::each(
             "exact-subnormal-inputs",
-            sizes::cross(&Layout::ALL, &[Input::X, Input::B, Input::C, Input::D]),
+            sizes::cross(&layouts, &[Input::X, Input::B, Input::C, Input::D]),
             |draw, &(layout, input)| subnormal_input(draw, layout, input),
         ),
         of("exact-large", 1, large),
         of("exact-far", 1, far_beyond_the_threshold),
         Class::each(
             "exact-peaks",
-            sizes::cross(&Layout::ALL, &Vec::from_iter((0..WIDTH).step_by(16))),
+            sizes::cross(&layouts, &Vec::from_iter((0..WIDTH).step_by(16))),
             |draw, &(layout, first)| peaks(draw, layout, first),
         ),
-        Class::each(
-            "exact-sizes",
-            sizes::cross(&Layout::ALL, &extents),
-            |draw, &(layout, extents)| ordinary(draw, layout, extents),
-        ),
+        Class::each("exact-sizes", sizes::cross(&layouts, &extents), |draw, &(layout, extents)| {
+            ordinary(draw, layout, extents)
+        }),
     ]
 }

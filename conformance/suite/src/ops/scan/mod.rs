@@ -8,23 +8,52 @@ mod exact_classes;
 mod faults;
 mod model;
 mod sequence;
+mod shapes;
 
 use bitexact_api::{Case, Dtype, Tensor, Tensors, f16};
 use bitexact_oracle::state::{self, Layout, WIDTH};
 
 use super::invalid::with_element;
-use super::state::packed;
+use super::state::{layouts, packed};
 use crate::compare::Difference;
 use crate::judge::Verdict;
 use crate::op::values::NON_FINITE;
 use crate::op::{
-    Answer, Axis, Class, Contract, Draw, Kernel, Op, Trial, Variant, Weights, Workload, refused,
-    without,
+    Answer, Axis, Class, Contract, Draw, Form, Kernel, Level, Limits, Op, Scope, Signature, Tiling,
+    Trial, Variant, Weights, Workload, refused, without,
 };
 
 pub(super) struct Scan;
 
-fn invalid() -> Class {
+const INPUTS: &[(&str, Dtype)] = &[
+    ("x", Dtype::F16),
+    ("dt", Dtype::F16),
+    ("A", Dtype::F32),
+    ("B", Dtype::F16),
+    ("C", Dtype::F16),
+    ("D", Dtype::F16),
+    ("dt_bias", Dtype::F32),
+    ("table", Dtype::U8),
+    ("lo", Dtype::U8),
+    ("hi", Dtype::U8),
+    ("q4", Dtype::U8),
+    ("s8", Dtype::F16),
+    ("s4", Dtype::F16),
+];
+
+const OUTPUTS: &[(&str, Dtype)] = &[
+    ("y", Dtype::F16),
+    ("lo", Dtype::U8),
+    ("hi", Dtype::U8),
+    ("q4", Dtype::U8),
+    ("s8", Dtype::F16),
+    ("s4", Dtype::F16),
+];
+
+/// The classes whose scales or inputs are subnormal. No zeroing of inputs would keep their point.
+const OF_SUBNORMALS: [&str; 3] = ["exact-tiny", "exact-subnormal-inputs", "bounded-tiny"];
+
+fn invalid(layouts: [Layout; 4]) -> Class {
     let not_finite = [f16::NAN, f16::NEG_INFINITY];
     let spoilers = ["x", "dt", "B", "C", "D"]
         .into_iter()
@@ -49,8 +78,8 @@ fn invalid() -> Class {
         .shorter("B")
         .shorter("dt")
         .dtype("x", Dtype::BF16)
-        .class(|draw| {
-            let layout = draw.pick(&Layout::ALL);
+        .class(move |draw| {
+            let layout = draw.pick(&layouts);
             exact_classes::ordinary(draw, layout, [2, 3, 4, 3, 2]).into_case()
         })
 }
@@ -72,6 +101,12 @@ impl Op for Scan {
         "state.scan"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(INPUTS, OUTPUTS)
+            .choice("layout", Layout::ALL.map(Layout::name))
+            .form(Form::Axes(&shapes::AXES))
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let (inputs, (layout, rows, initial)) = (sequence::of(case)?, packed::from_inputs(case)?);
         let (y, state) = state::scan(&inputs, &initial, layout).map_err(refused)?;
@@ -79,8 +114,13 @@ impl Op for Scan {
             .with("y", Tensor::new(case.inputs["x"].shape(), y)))
     }
 
-    fn classes(&self) -> Vec<Class> {
-        [exact_classes::all(), bounded_classes::all(), vec![invalid()]].concat()
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
+        let layouts = layouts(scope);
+        let mut classes =
+            [exact_classes::all(layouts), bounded_classes::all(layouts), vec![invalid(layouts)]]
+                .concat();
+        classes.retain(|class| !(scope.without.subnormal && OF_SUBNORMALS.contains(&&*class.name)));
+        classes
     }
 
     fn variants(&self) -> Vec<Variant> {
@@ -101,8 +141,32 @@ impl Op for Scan {
         ]
     }
 
-    fn on_weights(&self, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
-        Some(bounded_classes::on_weights(draw, &weights.values))
+    fn on_weights(&self, scope: &Scope, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
+        Some(bounded_classes::on_weights(draw, layouts(scope)[0], &weights.values))
+    }
+
+    fn shape(&self, case: &Case) -> Option<Vec<usize>> {
+        shapes::of(case).map(Vec::from)
+    }
+
+    fn extents(&self, shape: &[usize]) -> Vec<(&'static str, usize)> {
+        shapes::extents(shape)
+    }
+
+    fn fit(&self, _: &Case, wanted: &[usize], limits: &Limits, _: &mut Draw) -> Option<Vec<usize>> {
+        shapes::fit(wanted.try_into().ok()?, limits).map(Vec::from)
+    }
+
+    fn tiled(&self, tiling: &Tiling<'_>, draw: &mut Draw) -> Option<Case> {
+        shapes::gathered(tiling.sources.first()?, tiling.shape.try_into().ok()?, draw)
+    }
+
+    fn large_shapes(&self, level: Level) -> Vec<Vec<usize>> {
+        shapes::large(level)
+    }
+
+    fn enlarged(&self, tiling: &Tiling<'_>, draw: &mut Draw) -> Option<Case> {
+        shapes::enlarged(tiling.sources, tiling.shape.try_into().ok()?, draw)
     }
 
     /// The order of a sum decides the sign of a zero.
@@ -159,6 +223,11 @@ impl Op for Scan {
 
     fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
         contracts::judge(trial, kernel)
+    }
+
+    fn keeps_contract(&self, trial: &Trial) -> bool {
+        let is_exact = || sequence::of(&trial.case).is_ok_and(|inputs| sequence::is_exact(&inputs));
+        !matches!(trial.contract, Contract::Oracle | Contract::Law(_)) || is_exact()
     }
 
     fn contract_of_call(&self, case: &Case) -> Option<Contract> {

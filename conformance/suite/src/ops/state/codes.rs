@@ -5,9 +5,13 @@ use bitexact_oracle::state::{self, Tier};
 
 use super::model::OF_CODES;
 use super::packed::{BAD_SCALES, any_scale};
+use crate::op::floats::widened;
 use crate::op::values::{NON_FINITE, nudge, power_of_two};
 use crate::op::variant::{accepts, tail_unwritten};
-use crate::op::{Answer, Axis, Class, Draw, Op, Trial, Variant, Weights, Workload, refused, sizes};
+use crate::op::{
+    Answer, Axis, Class, Draw, Form, Op, Scope, Signature, Steps, Trial, Variant, Weights,
+    Workload, refused, sizes,
+};
 use crate::ops::invalid::Spoilers;
 
 /// The scales in one part of the exhaustive sweep.
@@ -32,8 +36,10 @@ fn case(tier: Tier, pairs: impl IntoIterator<Item = (f32, f16)>) -> Case {
 /// A value on or beside the boundary between two codes. The lowest boundary is favoured,
 /// because only there does adding a half round the sum.
 pub(super) fn code_tie(draw: &mut Draw, scale: f32, tier: Tier) -> f32 {
-    let below = if draw.one_in(4) { 0 } else { draw.below(tier.limit() as usize) };
-    let tie = draw.signed((below as f32 + 0.5) * scale);
+    let codes = tier.limit() as usize;
+    let tie =
+        draw.code_boundary(scale, codes, |draw| if draw.one_in(4) { 0 } else { draw.below(codes) });
+    let tie = draw.signed(tie);
     draw.near(tie)
 }
 
@@ -71,15 +77,19 @@ fn any_pair(draw: &mut Draw, tier: Tier) -> (f32, f16) {
     draw.pick::<Pair>(&[tie, tie, tie, ordinary, beyond_the_limit, tiny_scale])(draw, tier)
 }
 
-fn of_pairs(name: &str, pair: Pair) -> Class {
-    Class::each(name, Tier::ALL.repeat(4), move |draw, &tier| {
+fn tiers(scope: &Scope) -> [Tier; 2] {
+    scope.among("limit", Tier::ALL, Tier::limit)
+}
+
+fn of_pairs(scope: &Scope, name: &str, pair: Pair) -> Class {
+    Class::each(name, tiers(scope).repeat(4), move |draw, &tier| {
         case(tier, draw.vec(1001, |draw| pair(draw, tier)))
     })
 }
 
 /// Every boundary between codes, and the two values on each side, under some of the scales.
-fn sweep(part: usize) -> Case {
-    let tier = Tier::ALL[part % 2];
+fn sweep(tiers: [Tier; 2], part: usize) -> Case {
+    let tier = tiers[part % 2];
     let scales =
         (part / 2 * SWEEP_SCALES..).take(SWEEP_SCALES).map(|bits| f16::from_bits(bits as u16));
     let limit = i32::from(tier.limit());
@@ -97,30 +107,36 @@ impl Op for Codes {
         "state.codes"
     }
 
+    fn signature(&self) -> Signature {
+        let inputs = &[("values", Dtype::F32), ("scales", Dtype::F16)];
+        Signature::new(inputs, &[("codes", Dtype::I8)])
+            .choice("limit", Tier::ALL.map(Tier::limit))
+            .form(Form::Rank(1))
+            .widening_halves()
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
+        let case = &widened(self, case);
         let codes = state::codes(case.vector("values")?, case.vector("scales")?, tier_of(case)?);
         Ok(Tensors::one("codes", Tensor::vector(codes.map_err(refused)?)))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
+        let tiers = tiers(scope);
         let of_length = |draw: &mut Draw, &(tier, len): &(Tier, usize)| {
             case(tier, draw.vec(len, |draw| any_pair(draw, tier)))
         };
         vec![
-            of_pairs("ordinary", ordinary),
-            of_pairs("ties", tie),
-            of_pairs("clamps", beyond_the_limit),
-            of_pairs("tiny-scales", tiny_scale),
+            of_pairs(scope, "ordinary", ordinary),
+            of_pairs(scope, "ties", tie),
+            of_pairs(scope, "clamps", beyond_the_limit),
+            of_pairs(scope, "tiny-scales", tiny_scale),
             Class::each(
                 "tails",
-                sizes::cross(&Tier::ALL.repeat(2), &Vec::from_iter(1..=33)),
+                sizes::cross(&tiers.repeat(2), &Vec::from_iter(1..=33)),
                 of_length,
             ),
-            Class::each(
-                "sizes",
-                sizes::cross(&Tier::ALL, &sizes::up_to(sizes::ELEMENTS)),
-                of_length,
-            ),
+            Class::each("sizes", sizes::cross(&tiers, &sizes::up_to(sizes::ELEMENTS)), of_length),
             Spoilers::default()
                 .values("values", &NON_FINITE)
                 .values("scales", &BAD_SCALES)
@@ -129,10 +145,12 @@ impl Op for Codes {
                 .higher_rank("values")
                 .dtype("scales", Dtype::BF16)
                 .class(move |draw| {
-                    let tier = draw.pick(&Tier::ALL);
+                    let tier = draw.pick(&tiers);
                     of_length(draw, &(tier, 69))
                 }),
-            Class::sweep("exhaustive", 2 * 0x7C00 / SWEEP_SCALES, |_, part| sweep(part)),
+            Class::sweep("exhaustive", 2 * 0x7C00 / SWEEP_SCALES, move |_, part| {
+                sweep(tiers, part)
+            }),
         ]
     }
 
@@ -161,14 +179,18 @@ impl Op for Codes {
         })
     }
 
-    fn on_weights(&self, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
-        let tier = draw.pick(&Tier::ALL);
+    fn on_weights(&self, scope: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+        let [tier, _] = tiers(scope);
         let pairs = weights.values.chunks(32).flat_map(|group| {
             let scale =
                 state::scale(group.iter().fold(0.0, |absmax, value| value.abs().max(absmax)), tier);
             group.iter().map(move |&value| (value, scale))
         });
         Some(case(tier, pairs).into())
+    }
+
+    fn steps(&self, _: &Case) -> Steps {
+        Steps::new(1, &[("values", 1), ("scales", 1)])
     }
 
     /// The same quotients under a scale of 1, which changing either input alone cannot reach.

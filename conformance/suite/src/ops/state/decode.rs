@@ -1,12 +1,15 @@
 //! `state.decode`.
 
-use bitexact_api::{Case, Tensor, Tensors, f16};
-use bitexact_oracle::state::{self, Layout, Packed, WIDTH};
+use bitexact_api::{Case, Dtype, Tensor, Tensors, f16};
+use bitexact_oracle::state::{self, Layout, Packed, Tier, WIDTH};
 
 use super::model::OF_DECODING;
-use super::{BENCHMARK_ROWS, packed, row_shapes};
+use super::{BENCHMARK_ROWS, layouts, packed, row_shapes};
 use crate::op::variant::with_output;
-use crate::op::{Answer, Axis, Class, Draw, Op, Trial, Variant, Weights, Workload, refused, sizes};
+use crate::op::{
+    Answer, Axis, Class, Draw, Form, Op, Scope, Signature, Steps, Trial, Variant, Weights,
+    Workload, refused, sizes,
+};
 
 pub(super) struct Decode;
 
@@ -23,8 +26,8 @@ fn any_codes(draw: &mut Draw, layout: Layout, rows: &[usize], scale: fn(&mut Dra
     )
 }
 
-fn of_scales(name: &str, scale: fn(&mut Draw) -> f16) -> Class {
-    Class::each(name, Layout::ALL, move |draw, &layout| any_codes(draw, layout, &[200], scale))
+fn of_scales(scope: &Scope, name: &str, scale: fn(&mut Draw) -> f16) -> Class {
+    Class::each(name, layouts(scope), move |draw, &layout| any_codes(draw, layout, &[200], scale))
 }
 
 fn ordinary_scale(draw: &mut Draw) -> f16 {
@@ -40,18 +43,33 @@ impl Op for Decode {
         "state.decode"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(packed::TENSORS, &[("state", Dtype::F32)])
+            .choice("layout", Layout::ALL.map(Layout::name))
+            .form(Form::Rows(WIDTH))
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let (layout, rows, packed) = packed::from_inputs(case)?;
         Ok(outputs(rows, state::decode(&packed, layout).map_err(refused)?))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
+        let layouts = layouts(scope);
         vec![
-            of_scales("any-nibbles", ordinary_scale),
-            of_scales("subnormal-scales", |draw| f16::from_bits(draw.size(1..=0x400) as u16)),
-            of_scales("zero-scales", |draw| draw.pick(&[f16::ZERO, f16::NEG_ZERO, f16::ONE])),
-            of_scales("largest-scales", |draw| f16::from_bits(draw.size(0x7800..=0x7BFF) as u16)),
-            Class::each("uniform-rows", Layout::ALL, |draw, &layout| {
+            of_scales(scope, "any-nibbles", ordinary_scale),
+            of_scales(
+                scope,
+                "subnormal-scales",
+                |draw| f16::from_bits(draw.size(1..=0x400) as u16),
+            ),
+            of_scales(scope, "zero-scales", |draw| {
+                draw.pick(&[f16::ZERO, f16::NEG_ZERO, f16::ONE])
+            }),
+            of_scales(scope, "largest-scales", |draw| {
+                f16::from_bits(draw.size(0x7800..=0x7BFF) as u16)
+            }),
+            Class::each("uniform-rows", layouts, |draw, &layout| {
                 let mut state =
                     packed::any_codes(draw, layout, 200, |draw, _| packed::any_scale(draw));
                 for nibbles in [&mut state.lo, &mut state.hi, &mut state.q4] {
@@ -61,16 +79,14 @@ impl Op for Decode {
                 }
                 case(layout, &[200], state)
             }),
-            Class::each("reset", Layout::ALL, |_, &layout| {
+            Class::each("reset", layouts, |_, &layout| {
                 case(layout, &[3], Packed::zeros(3, layout))
             }),
-            Class::each(
-                "sizes",
-                sizes::cross(&Layout::ALL, &row_shapes()),
-                |draw, (layout, rows)| any_codes(draw, *layout, rows, packed::any_scale),
-            ),
-            packed::spoilers().class(|draw| {
-                let layout = draw.pick(&Layout::ALL);
+            Class::each("sizes", sizes::cross(&layouts, &row_shapes()), |draw, (layout, rows)| {
+                any_codes(draw, *layout, rows, packed::any_scale)
+            }),
+            packed::spoilers().class(move |draw| {
+                let layout = draw.pick(&layouts);
                 any_codes(draw, layout, &[3, 7], ordinary_scale)
             }),
         ]
@@ -110,9 +126,15 @@ impl Op for Decode {
         BENCHMARK_ROWS.into_iter().map(workload).collect()
     }
 
-    fn on_weights(&self, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
-        let (layout, rows) = (draw.pick(&Layout::ALL), weights.rows_of(WIDTH)?);
+    fn on_weights(&self, scope: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+        let (layout, rows) = (layouts(scope)[0], weights.rows_of(WIDTH)?);
         Some(case(layout, &rows.shape()[..1], state::quantize(rows.values()?, layout).ok()?).into())
+    }
+
+    fn steps(&self, case: &Case) -> Steps {
+        let layout = packed::layout_of(case).unwrap_or(Layout::ALL[0]);
+        let [int8, int4] = Tier::ALL.map(|tier| layout.range(tier).len() / 2);
+        Steps::new(WIDTH, &[("lo", int8), ("hi", int8), ("q4", int4), ("s8", 1), ("s4", 1)])
     }
 
     fn axes(&self, case: &Case) -> Vec<Axis> {

@@ -7,10 +7,17 @@ mod nibbles;
 pub(super) mod packed;
 mod quantize;
 
-use crate::op::Op;
+use bitexact_oracle::state::Layout;
+
+use crate::op::{Op, Scope};
 
 pub(super) const OPS: &[&dyn Op] =
     &[&codes::Codes, &nibbles::PackNibbles, &quantize::Quantize, &decode::Decode];
+
+/// The layouts that are offered, repeated to make four.
+pub(super) fn layouts(scope: &Scope) -> [Layout; 4] {
+    scope.among("layout", Layout::ALL, Layout::name)
+}
 
 /// The most rows in a `sizes` class, which is 2^17 elements.
 const ROWS: usize = 1024;

@@ -6,7 +6,8 @@ use bitexact_oracle::state;
 use super::model::Mistake;
 use crate::op::variant::block_edge;
 use crate::op::{
-    Answer, Axis, Class, Draw, Effort, Law, Op, Trial, Variant, Weights, Workload, refused, sizes,
+    Answer, Axis, Class, Draw, Effort, Law, Op, Scope, Signature, Steps, Trial, Variant, Weights,
+    Workload, refused, sizes,
 };
 use crate::ops::invalid::Spoilers;
 
@@ -52,6 +53,10 @@ impl Op for PackNibbles {
         "state.pack_nibbles"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(&[("codes", Dtype::I8)], &[("packed", Dtype::U8)])
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
         let (codes, shape) = case.blocked("codes", 2, 1)?;
         Ok(Tensors::one(
@@ -60,7 +65,7 @@ impl Op for PackNibbles {
         ))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, _: &Scope) -> Vec<Class> {
         let mut shapes = sizes::shapes();
         shapes.retain_mut(|shape| shape.last_mut().map(|pairs| *pairs *= 2).is_some());
         vec![
@@ -104,11 +109,15 @@ impl Op for PackNibbles {
         Workload::matrices(int4_codes)
     }
 
-    fn on_weights(&self, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+    fn on_weights(&self, _: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
         Some(
             case(Tensor::vector(bytemuck::pod_collect_to_vec::<u8, i8>(weights.stored.bytes())))
                 .into(),
         )
+    }
+
+    fn steps(&self, _: &Case) -> Steps {
+        Steps::new(2, &[("codes", 2)])
     }
 
     fn axes(&self, case: &Case) -> Vec<Axis> {

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use bitexact_api::{BackendError, Case, Tensor, Tensors, f16, signature};
+use bitexact_api::{BackendError, Case, Dtype, Tensor, Tensors, f16, signature};
 use bitexact_oracle::state::{Layout, Packed, Tier};
 
 use crate::op::values::to_f16;
@@ -11,6 +11,15 @@ use crate::ops::invalid::Spoilers;
 
 /// The five tensors of a packed state.
 pub(in crate::ops) const NAMES: [&str; 5] = ["lo", "hi", "q4", "s8", "s4"];
+
+/// The same with their dtypes.
+pub(in crate::ops) const TENSORS: &[(&str, Dtype)] = &[
+    ("lo", Dtype::U8),
+    ("hi", Dtype::U8),
+    ("q4", Dtype::U8),
+    ("s8", Dtype::F16),
+    ("s4", Dtype::F16),
+];
 
 /// The scales that are refused.
 pub(in crate::ops) const BAD_SCALES: [f16; 4] =
@@ -83,6 +92,12 @@ pub(in crate::ops) fn of_magnitude(
 
 /// A valid scale of any kind: normal, subnormal, a power of two, an end of the range, or a zero.
 pub(in crate::ops) fn any_scale(draw: &mut Draw) -> f16 {
+    // A narrow dtype holds the boundaries between codes only under a scale that has few bits.
+    if draw.is_narrow() && draw.one_in(2) {
+        return f16::from_bits(
+            (draw.size(0x20..=0x1DF) as u16) << 6 & u16::MAX << draw.size(6..=9),
+        );
+    }
     f16::from_bits(match draw.below(8) {
         0 => draw.below(0x400) as u16,
         1 => draw.pick(&[0, 0x8000, 1, 0x03FF, 0x0400, 0x7BFF]),

@@ -6,11 +6,13 @@ use bitexact_oracle::state::{self, Layout, ROW_BYTES, Tier, WIDTH};
 
 use super::codes::code_tie;
 use super::model::{Mistake, OF_CODES, OF_ROWS};
-use super::{BENCHMARK_ROWS, packed, row_shapes};
-use crate::op::values::{NON_FINITE, midpoint, nudge};
+use super::{BENCHMARK_ROWS, layouts, packed, row_shapes};
+use crate::op::floats::{widened, zeroed_by};
+use crate::op::values::{NON_FINITE, largest_magnitude, midpoint, nudge};
 use crate::op::variant::{race, strides_ignored};
 use crate::op::{
-    Answer, Axis, Class, Draw, Law, Op, Trial, Variant, Weights, Workload, refused, sizes,
+    Answer, Axis, Class, Draw, Form, Law, Op, Scope, Signature, Steps, Trial, Variant, Weights,
+    Without, Workload, refused, sizes,
 };
 use crate::ops::invalid::{Spoilers, with_element};
 
@@ -75,6 +77,12 @@ fn row(
     for tier in Tier::ALL {
         let values = &mut values[layout.range(tier)];
         let absmax = absmax(draw, tier.limit().into());
+        // Rounding it up to a narrow dtype must not make the scale overflow.
+        let absmax = draw.snap(absmax).min(if draw.is_narrow() {
+            65_000.0 * f32::from(tier.limit())
+        } else {
+            absmax
+        });
         let peak = peak.unwrap_or_else(|| draw.below(values.len())) % values.len();
         fill_tier(draw, values, tier, absmax, peak);
     }
@@ -90,13 +98,13 @@ fn aimed(draw: &mut Draw, layout: Layout, rows: &[usize], ratio: Ratio) -> Case 
     case(layout, Tensor::new(&[rows, &[WIDTH]].concat(), values.collect()))
 }
 
-fn of_ratio(name: &str, rows: usize, ratio: Ratio) -> Class {
-    Class::each(name, Layout::ALL, move |draw, &layout| aimed(draw, layout, &[rows], ratio))
+fn of_ratio(layouts: [Layout; 4], name: &str, rows: usize, ratio: Ratio) -> Class {
+    Class::each(name, layouts, move |draw, &layout| aimed(draw, layout, &[rows], ratio))
 }
 
 /// Both tiers on, and two values to each side of, some of the boundaries between scales.
-fn sweep(draw: &mut Draw, part: usize) -> Case {
-    let (layout, first) = (Layout::ALL[part % 4], part / 4 * SWEEP_BOUNDARIES);
+fn sweep(draw: &mut Draw, layouts: [Layout; 4], part: usize) -> Case {
+    let (layout, first) = (layouts[part % 4], part / 4 * SWEEP_BOUNDARIES);
     let mut values = Vec::new();
     for code in first..first + SWEEP_BOUNDARIES {
         // From the last boundary up, the scale overflows and the row is refused.
@@ -167,7 +175,7 @@ fn with_mistake(mistake: Mistake) -> Variant {
     })
 }
 
-fn invalid() -> Class {
+fn invalid(layouts: [Layout; 4]) -> Class {
     let mut spoilers = Spoilers::default()
         .shorter("state")
         .dtype("state", Dtype::I32)
@@ -186,8 +194,8 @@ fn invalid() -> Class {
             });
         }
     }
-    spoilers.class(|draw| {
-        let layout = draw.pick(&Layout::ALL);
+    spoilers.class(move |draw| {
+        let layout = draw.pick(&layouts);
         case(layout, draw.tensor(&[9, WIDTH], Draw::normal))
     })
 }
@@ -197,21 +205,30 @@ impl Op for Quantize {
         "state.quantize"
     }
 
+    fn signature(&self) -> Signature {
+        Signature::new(&[("state", Dtype::F32)], packed::TENSORS)
+            .choice("layout", Layout::ALL.map(Layout::name))
+            .form(Form::Rows(WIDTH))
+            .widening_halves()
+    }
+
     fn oracle(&self, case: &Case) -> Answer {
+        let case = &widened(self, case);
         let (layout, (rows, state)) = (packed::layout_of(case)?, signature::state_rows(case)?);
         Ok(packed::to_tensors(state::quantize(state, layout).map_err(refused)?, layout, rows))
     }
 
-    fn classes(&self) -> Vec<Class> {
+    fn classes(&self, scope: &Scope) -> Vec<Class> {
+        let layouts = layouts(scope);
         vec![
-            Class::each("ordinary", Layout::ALL, |draw, &layout| {
+            Class::each("ordinary", layouts, |draw, &layout| {
                 case(layout, draw.tensor(&[3, 11, WIDTH], Draw::normal))
             }),
-            of_ratio("code-ties", 100, stored_scale),
-            of_ratio("scale-ties", 400, scale_tie),
-            of_ratio("tiny-scales", 100, tiny_scale),
-            of_ratio("largest-scales", 20, |draw| draw.uniform(65_440.0, 65_519.9)),
-            Class::each("peaks", Layout::ALL, |draw, &layout| {
+            of_ratio(layouts, "code-ties", 100, stored_scale),
+            of_ratio(layouts, "scale-ties", 400, scale_tie),
+            of_ratio(layouts, "tiny-scales", 100, tiny_scale),
+            of_ratio(layouts, "largest-scales", 20, |draw| draw.uniform(65_440.0, 65_519.9)),
+            Class::each("peaks", layouts, |draw, &layout| {
                 let rows = (0..160).flat_map(|peak| {
                     row(draw, layout, |draw, _| draw.magnitude(-4..=4), Some(peak / 2))
                 });
@@ -219,12 +236,12 @@ impl Op for Quantize {
             }),
             Class::each(
                 "one-sign",
-                sizes::cross(&Layout::ALL, &[1f32, -1.0]),
+                sizes::cross(&layouts, &[1f32, -1.0]),
                 |draw, &(layout, sign)| {
                     case(layout, draw.tensor(&[5, WIDTH], |draw| draw.normal().copysign(sign)))
                 },
             ),
-            Class::each("dead-tier", Layout::ALL, |draw, &layout| {
+            Class::each("dead-tier", layouts, |draw, &layout| {
                 let value = |index| {
                     if layout.dead().contains(&(index % WIDTH)) {
                         draw.pick(&NON_FINITE)
@@ -234,19 +251,17 @@ impl Op for Quantize {
                 };
                 case(layout, Tensor::new(&[5, WIDTH], (0..5 * WIDTH).map(value).collect()))
             }),
-            Class::each(
-                "sizes",
-                sizes::cross(&Layout::ALL, &row_shapes()),
-                |draw, (layout, rows)| aimed(draw, *layout, rows, any_ratio),
-            ),
-            Class::law(&HALF_A_STEP, Layout::ALL, |draw, &layout| {
+            Class::each("sizes", sizes::cross(&layouts, &row_shapes()), |draw, (layout, rows)| {
+                aimed(draw, *layout, rows, any_ratio)
+            }),
+            Class::law(&HALF_A_STEP, layouts, |draw, &layout| {
                 aimed(draw, layout, &[50], any_ratio)
             }),
-            Class::law(&PACKING, Layout::ALL, |draw, &layout| {
-                aimed(draw, layout, &[50], tiny_scale)
+            Class::law(&PACKING, layouts, |draw, &layout| aimed(draw, layout, &[50], tiny_scale)),
+            invalid(layouts),
+            Class::sweep("exhaustive", 4 * 0x7C00 / SWEEP_BOUNDARIES, move |draw, part| {
+                sweep(draw, layouts, part)
             }),
-            invalid(),
-            Class::sweep("exhaustive", 4 * 0x7C00 / SWEEP_BOUNDARIES, sweep),
         ]
     }
 
@@ -264,8 +279,30 @@ impl Op for Quantize {
         BENCHMARK_ROWS.into_iter().map(workload).collect()
     }
 
-    fn on_weights(&self, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
-        Some(case(draw.pick(&Layout::ALL), weights.rows_of(WIDTH)?).into())
+    fn on_weights(&self, scope: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
+        Some(case(layouts(scope)[0], weights.rows_of(WIDTH)?).into())
+    }
+
+    fn steps(&self, _: &Case) -> Steps {
+        Steps::new(WIDTH, &[("state", WIDTH)])
+    }
+
+    fn scrubbed(&self, case: Case, without: Without) -> Case {
+        let Some(layout) = packed::layout_of(&case).ok().filter(|_| without.subnormal) else {
+            return case;
+        };
+        zeroed_by(case, "state", |values| {
+            for row in values.chunks_exact_mut(WIDTH) {
+                for tier in Tier::ALL {
+                    let values = &mut row[layout.range(tier)];
+                    if largest_magnitude(values) / f32::from(tier.limit())
+                        < Format::F16.widen(0x400)
+                    {
+                        values.fill(0.0);
+                    }
+                }
+            }
+        })
     }
 
     fn axes(&self, case: &Case) -> Vec<Axis> {
