@@ -27,6 +27,7 @@ pub struct Harness {
     candidates: Vec<Candidate>,
     options: Options,
     expected_failures: String,
+    descriptions: Vec<String>,
 }
 
 impl Harness {
@@ -64,6 +65,14 @@ impl Harness {
     #[must_use]
     pub fn expect(mut self, toml: &str) -> Self {
         self.expected_failures = toml.to_owned();
+        self
+    }
+
+    /// Names formats and dialects for the `quant` ops, as the TOML text of `[format.NAME]` and
+    /// `[dialect.NAME]` tables. A backend can then offer them by name.
+    #[must_use]
+    pub fn formats(mut self, toml: &str) -> Self {
+        self.descriptions.push(toml.to_owned());
         self
     }
 
@@ -114,6 +123,9 @@ impl Harness {
 
     fn tests(mut self) -> Result<Vec<libtest_mimic::Trial>, String> {
         let program = std::env::current_exe().map_err(|error| error.to_string())?;
+        for text in &self.descriptions {
+            crate::ops::add_descriptions(text).map_err(|error| format!("formats: {error}"))?;
+        }
         self.options.expectations = Expectations::parse(&self.expected_failures)
             .map_err(|error| format!("expected failures: {error}"))?;
         self.options.failure_folder = program

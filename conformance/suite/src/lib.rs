@@ -56,6 +56,7 @@ pub mod tool {
     pub use crate::golden::{GoldenCheck, check_built_in, check_folder, export};
     pub use crate::identify::{Identification, identify};
     pub use crate::mutants::{MutationScore, mutation_score};
+    pub use crate::ops::add_descriptions;
     pub use crate::report::*;
     pub use crate::run::{
         Candidate, Checkpoint, Options, Shard, op_names, replay, run, signatures,

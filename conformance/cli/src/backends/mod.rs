@@ -4,6 +4,7 @@ mod cuda;
 mod hangup;
 mod torch;
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -55,6 +56,20 @@ pub(crate) struct Choice {
     /// The longest wait for one reply from such a program [default: 300]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
+    /// A TOML file that names formats and dialects, which a backend may then offer
+    #[arg(long, value_name = "FILE")]
+    format: Vec<PathBuf>,
+}
+
+impl Choice {
+    fn add_descriptions(&self) -> Result<()> {
+        for path in &self.format {
+            let text = std::fs::read_to_string(path).map_err(|error| error.to_string());
+            text.and_then(|text| tool::add_descriptions(&text))
+                .map_err(|reason| anyhow!("{}: {reason}", path.display()))?;
+        }
+        Ok(())
+    }
 }
 
 pub(crate) struct Backends {
@@ -78,6 +93,7 @@ impl Backends {
 
     /// The backends that were named, or else every built-in one that is available.
     pub(crate) fn chosen(&self, choice: &Choice) -> Result<Vec<Candidate>> {
+        choice.add_descriptions()?;
         let is_default = choice.backend.is_empty() && choice.exec.is_empty();
         let all = self.built_in(
             is_default || choice.backend.iter().any(|name| torch::NAMES.contains(&name.as_str())),

@@ -25,7 +25,12 @@ pub(super) fn retyped(op: &dyn Op, scope: &Scope, case: Case, turn: usize) -> Ca
     let has_all = |setting: &Attrs| {
         setting.iter().all(|(name, value)| case.attrs.get(name).is_none_or(|own| own == value))
     };
-    let setting = scope.settings.iter().find(|setting| has_all(setting));
+    // Settings may differ in which attributes they have, as with a dialect and none.
+    let is_own = |setting: &&Attrs| {
+        setting.iter().eq(case.attrs.iter().filter(|(name, _)| *name != "shape"))
+    };
+    let own = scope.settings.iter().find(is_own);
+    let setting = own.or_else(|| scope.settings.iter().find(|setting| has_all(setting)));
     let is_default = |setting: &Attrs| {
         let mut missing = setting.iter().filter(|(name, _)| case.attrs.get(name).is_none());
         missing.all(|(name, value)| {

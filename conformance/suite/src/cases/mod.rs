@@ -3,9 +3,10 @@
 mod choices;
 mod inside;
 mod large;
+mod learning;
 mod successive;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bitexact_golden::FILES;
 
@@ -13,7 +14,7 @@ use self::choices::Choice;
 use crate::case_file::CaseFile;
 use crate::judge::{Verdict, judge};
 use crate::offer::Offered;
-use crate::op::{Class, Draw, Effort, Kernel, Op, Scope, Trial};
+use crate::op::{Class, Draw, Effort, Kernel, Learner, Op, Scope, Trial};
 
 pub(crate) use self::inside::moved_inside;
 
@@ -38,12 +39,20 @@ pub(crate) struct Cases {
     avoided: Vec<String>,
     /// The choices that the backend does not decline, once it has been asked.
     answered: Arc<OnceLock<Vec<Choice>>>,
+    learner: Option<Arc<Mutex<Box<dyn Learner>>>>,
 }
 
 impl Cases {
     pub(crate) fn new(offered: Offered) -> Self {
         let scopes = Arc::new(offered.scopes());
-        Self { offered: Arc::new(offered), scopes, avoided: Vec::new(), answered: Arc::default() }
+        let learner = offered.op.learner().map(|learner| Arc::new(Mutex::new(learner)));
+        Self {
+            offered: Arc::new(offered),
+            scopes,
+            avoided: Vec::new(),
+            answered: Arc::default(),
+            learner,
+        }
     }
 
     /// For the kernels of the fault catalogue.

@@ -129,6 +129,22 @@ pub(crate) fn name_fault(
     pair::single(op, confirm(suspect, pairs, &mut Vec::new(), kernel)?)
 }
 
+/// The mistakes to name for each of `failures`. `others` are further evidence.
+pub(crate) fn mistakes(
+    suspect: Suspect<'_>,
+    failures: &[&Failed],
+    others: &[&Failed],
+    kernel: &mut Kernel<'_>,
+) -> Vec<Vec<Variant>> {
+    let op = suspect.cases.op();
+    if let Some(fault) = name_fault(suspect, &[failures, others].concat(), kernel) {
+        return failures.iter().map(|failed| applied_to(op, &fault, failed)).collect();
+    }
+    let mut named = op.diagnose(failures, &|like| suspect.cases.probes(like), kernel);
+    named.resize(failures.len(), Vec::new());
+    named
+}
+
 /// The candidates that answer as the kernel does, unless it stops answering. A failure that rules
 /// some out is added to `contradictions`.
 fn confirm(
@@ -167,6 +183,7 @@ fn confirm(
             if !is_sent || !(confirms || differ(op, &candidates, &trial)) {
                 continue;
             }
+            let trial = cases.settled(trial);
             let count = candidates.len();
             let verdict = judge(op, &trial, &mut |case| {
                 let answer = kernel(case);
@@ -208,7 +225,7 @@ fn single(op: &dyn Op, mut candidates: Vec<Variant>) -> Option<Variant> {
 }
 
 /// The mistakes of a fault if it is the cause of a failure, with one that shows there first.
-pub(crate) fn applied_to(op: &dyn Op, fault: &Variant, failed: &Failed) -> Vec<Variant> {
+fn applied_to(op: &dyn Op, fault: &Variant, failed: &Failed) -> Vec<Variant> {
     if !fails_alike(op, fault, failed) {
         return Vec::new();
     }

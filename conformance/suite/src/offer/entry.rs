@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::op::limits::Bound;
 use crate::op::signature::{bare, unknown};
-use crate::op::{Draw, Form, Limits, OfferedValues, Op, Signature, Without};
+use crate::op::{Draw, Form, Limits, OfferedValues, Op, Signature, Without, is_private};
 use crate::{ops, text};
 
 /// No case has an axis longer than this, so a larger multiple or minimum could not be met.
@@ -183,8 +183,15 @@ impl Entry {
 
     /// Whether a valid case is inside it, whatever its values.
     pub(super) fn takes(&self, case: &Case) -> bool {
-        let has_setting =
-            |setting: &Attrs| setting.iter().all(|(name, value)| self.has(case, name, value));
+        // A setting that lacks such an attribute does not take a case that has it.
+        let is_optional = |name: &&str| {
+            self.signature.attrs.iter().any(|attr| attr.name == *name && attr.is_optional)
+        };
+        let has_setting = |setting: &Attrs| {
+            let mut optional = case.attrs.iter().map(|(name, _)| name).filter(is_optional);
+            setting.iter().all(|(name, value)| is_private(name) || self.has(case, name, value))
+                && optional.all(|name| setting.get(name).is_some())
+        };
         self.has_dtype_of(case) && self.settings.iter().any(has_setting) && self.has_shape_of(case)
     }
 

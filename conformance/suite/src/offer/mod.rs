@@ -101,6 +101,21 @@ impl Offered {
         wider
     }
 
+    /// A scope for each dtype that one setting is offered in.
+    pub(crate) fn scopes_of(&self, setting: &Attrs) -> Vec<Scope> {
+        let entries = self.entries.iter().filter(|entry| entry.settings.contains(setting));
+        let scopes = entries.flat_map(|entry| {
+            entry.dtypes.iter().map(|&dtype| Scope {
+                settings: vec![setting.clone()],
+                dtype,
+                limits: entry.limits.clone(),
+                without: entry.without,
+                sharers: usize::MAX,
+            })
+        });
+        scopes.collect()
+    }
+
     /// Every offered combination of attributes.
     pub(crate) fn settings(&self) -> Vec<Attrs> {
         let all = self.entries.iter().flat_map(|entry| entry.settings.iter().cloned());

@@ -4,6 +4,7 @@ mod axis;
 mod class;
 pub(crate) mod draw;
 pub(crate) mod floats;
+mod learner;
 pub(crate) mod limits;
 pub(crate) mod scope;
 pub(crate) mod signature;
@@ -22,6 +23,9 @@ pub use self::class::Level;
 pub(crate) use self::class::{Class, Effort, Made};
 pub(crate) use self::draw::Draw;
 pub(crate) use self::floats::Without;
+pub(crate) use self::learner::{
+    APPROXIMATE, DESCRIBED, INFERRED, Learner, OF_DIALECT, Probes, as_sent, is_private,
+};
 pub(crate) use self::limits::Limits;
 pub(crate) use self::scope::Scope;
 pub(crate) use self::signature::{Form, OfferedValues, Signature};
@@ -29,7 +33,7 @@ pub(crate) use self::tile::{Steps, Tiling};
 pub(crate) use self::trial::{Contract, Law, Trial};
 pub(crate) use self::variant::Variant;
 use crate::compare::{self, Difference};
-use crate::judge::{self, Verdict};
+use crate::judge::{self, Failed, Verdict};
 
 /// Outputs, or the reason why there are none.
 pub(crate) type Answer = Result<Tensors, BackendError>;
@@ -132,6 +136,22 @@ pub(crate) trait Op: Sync {
     /// A kernel with both faults, where running each alone and overlaying the outputs would not
     /// give the same.
     fn combined(&self, _first: &Variant, _second: &Variant) -> Option<Variant> {
+        None
+    }
+
+    /// For each failure, the mistakes that the op's own search finds. It is asked when no fault or
+    /// pair of faults explains everything.
+    fn diagnose(
+        &self,
+        _failures: &[&Failed],
+        _probes: &Probes<'_>,
+        _kernel: &mut Kernel<'_>,
+    ) -> Vec<Vec<Variant>> {
+        Vec::new()
+    }
+
+    /// What judges a run's trials, if a verdict depends on the kernel's other answers.
+    fn learner(&self) -> Option<Box<dyn Learner>> {
         None
     }
 

@@ -31,6 +31,8 @@ pub(crate) struct Attr {
     pub(crate) values: Values,
     /// Whether it chooses among the behaviours of real libraries. The first is then the default.
     pub(crate) is_dialect: bool,
+    /// Whether a case may lack it. One that has it goes only to a backend that offers it.
+    pub(crate) is_optional: bool,
 }
 
 /// The shapes that an op's values come in.
@@ -92,7 +94,7 @@ impl Signature {
     }
 
     fn attr(mut self, name: &'static str, values: Values, is_dialect: bool) -> Self {
-        self.attrs.push(Attr { name, values, is_dialect });
+        self.attrs.push(Attr { name, values, is_dialect, is_optional: false });
         self
     }
 
@@ -163,6 +165,20 @@ impl Signature {
             "dtypes": self.dtypes().into_iter().map(Dtype::name).collect::<Vec<_>>(),
             "axes": self.axes(),
         })
+    }
+
+    /// An attribute that is sent only if it is offered. With no values, the op checks them.
+    pub(crate) fn optional<T: Into<Value>>(
+        mut self,
+        name: &'static str,
+        values: impl IntoIterator<Item = T>,
+    ) -> Self {
+        let values = match list(values) {
+            new if new.is_empty() => Values::Open,
+            new => Values::OneOf { usual: Vec::new(), new },
+        };
+        self.attrs.push(Attr { name, values, is_dialect: false, is_optional: true });
+        self
     }
 
     pub(crate) fn main_input(&self) -> &'static str {

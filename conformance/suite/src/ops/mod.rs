@@ -8,12 +8,15 @@ mod formats;
 mod invalid;
 mod lens;
 mod patch;
+mod quant;
 mod scan;
+mod staged;
 mod state;
 mod table;
 
 use std::sync::LazyLock;
 
+pub use self::quant::add_descriptions;
 use crate::op::Op;
 
 /// Every op, in the order of reports.
@@ -21,7 +24,17 @@ pub(crate) fn all() -> &'static [&'static dyn Op] {
     static ALL: LazyLock<Vec<&dyn Op>> = LazyLock::new(|| {
         let single: &[&dyn Op] =
             &[&f16_error::F16Error, &lens::Mean, &table::Rows, &patch::Scatter];
-        [cast::OPS, single, state::OPS, &[&scan::Scan], b93::OPS, formats::OPS, file::OPS].concat()
+        [
+            cast::OPS,
+            single,
+            state::OPS,
+            &[&scan::Scan],
+            b93::OPS,
+            formats::OPS,
+            quant::OPS,
+            file::OPS,
+        ]
+        .concat()
     });
     &ALL
 }

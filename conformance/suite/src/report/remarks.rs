@@ -4,7 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::model::{BackendReport, OpReport, Report};
 use crate::cases::CHECKPOINT;
+use crate::op::{APPROXIMATE, OF_DIALECT};
 use crate::text::{counted, some_of};
+
+/// The most notes on dialects that are spelt out for one op.
+const DIALECT_NOTES: usize = 8;
 
 /// The most reasons for skips that are shown for one op.
 const REASONS: usize = 6;
@@ -69,6 +73,17 @@ impl Report {
             remarks.push(format!("left out: {place}: no case from the checkpoint was compared"));
         }
         remarks.extend(op.limits.iter().map(|limits| format!("limits: {place}: {limits}")));
+        for start in [APPROXIMATE, OF_DIALECT] {
+            let notes = Vec::from_iter(op.notes.iter().filter_map(|note| note.strip_prefix(start)));
+            if start == OF_DIALECT && notes.len() > DIALECT_NOTES {
+                remarks.push(format!(
+                    "{start}{place}: {} notes, which --json and --report show",
+                    notes.len()
+                ));
+            } else {
+                remarks.extend(notes.iter().map(|note| format!("{start}{place}: {note}")));
+            }
+        }
         remarks
     }
 

@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::exec::{ExecBackend, ProcessLog};
 use crate::expect::Expectations;
 use crate::offer::Offered;
-use crate::op::Answer;
+use crate::op::{Answer, as_sent};
 
 type Open = dyn Fn() -> Result<Box<dyn Backend>, String> + Send + Sync;
 
@@ -129,7 +129,7 @@ fn catching<T>(work: impl FnOnce() -> T) -> Result<T, String> {
 
 /// One call, in which a panic is a failure like any other.
 pub(crate) fn call(backend: &mut dyn Backend, case: &Case) -> Answer {
-    catching(|| backend.run(case))
+    catching(|| backend.run(&as_sent(case)))
         .unwrap_or_else(|message| Err(BackendError::Error(format!("it panicked: {message}"))))
 }
 

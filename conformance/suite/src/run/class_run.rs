@@ -14,7 +14,7 @@ use crate::compare::Flaw;
 use crate::diagnose::Symptom;
 use crate::exec::is_interrupted;
 use crate::expect::{self, Expectation};
-use crate::judge::{Failed, Kind, Verdict, judge};
+use crate::judge::{Failed, Kind, Verdict};
 use crate::op::{Class, Effort, Made, Op, Trial};
 use crate::report::{ClassReport, Declined, attribute_keys};
 
@@ -233,7 +233,7 @@ impl ClassRun<'_> {
         let is_small = matches!(self.class.effort, Effort::Seeded | Effort::Fixed);
         let evidence_folder = context.options.evidence_folder.as_deref().filter(|_| is_small);
         let moment = self.history().moment();
-        let verdict = judge(op, trial, &mut |case| {
+        let verdict = self.cases.judge(&self.class.name, trial, &mut |case| {
             let is_own = trial.is_refusal() || *case == trial.case;
             let answer =
                 if is_own { call(backend, case) } else { call_inside(offered, backend, case) };

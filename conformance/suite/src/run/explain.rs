@@ -127,12 +127,12 @@ pub(super) fn explain_failures(
     if shrinks {
         shrink_all(cases, &mut examples, kernel);
     }
-    let observed: Vec<&Failed> =
-        examples.iter().flat_map(|each| [&each.smallest, &each.original.failed]).collect();
+    let smallest = Vec::from_iter(examples.iter().map(|example| &example.smallest));
+    let originals = Vec::from_iter(examples.iter().map(|example| &example.original.failed));
     let suspect = Suspect { cases, validates: info.validates, seed: options.seed };
-    let fault = diagnose::name_fault(suspect, &observed, kernel);
+    let named = diagnose::mistakes(suspect, &smallest, &originals, kernel);
     let is_unexpected = outcomes.iter().any(|outcome| outcome.report.counts.failed > 0);
-    if fault.is_none() && shrinks && is_unexpected && !is_interrupted() {
+    if named.iter().all(Vec::is_empty) && shrinks && is_unexpected && !is_interrupted() {
         restore_earlier_calls(context.candidate, op, history, &mut examples, kernel);
     }
 
@@ -142,11 +142,12 @@ pub(super) fn explain_failures(
     let passed_with: BTreeSet<String> =
         outcomes.iter().flat_map(|outcome| outcome.passed_with.iter().cloned()).collect();
     let mut problems = Vec::new();
-    for Example { class, is_main, original, smallest, is_lost } in &examples {
+    for (Example { class, is_main, original, smallest, is_lost }, named) in
+        examples.iter().zip(named)
+    {
         let report = &mut outcomes[*class].report;
         let mut failure = Failure::new(op, smallest, &original.failed);
-        let named = fault.iter().flat_map(|fault| diagnose::applied_to(op, fault, smallest));
-        failure.name(op.name(), named.map(|fault| Diagnosis::from(&fault)).collect());
+        failure.name(op.name(), named.iter().map(Diagnosis::from).collect());
         if *is_lost {
             failure.pattern = vec![LOST.to_owned()];
         } else if failure.diagnosis.is_none() && shrinks {

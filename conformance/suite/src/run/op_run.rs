@@ -72,6 +72,7 @@ pub(crate) fn run_op(
         limits: cases.offered.limits_in_words(),
         ..OpReport::default()
     };
+    report.notes.extend(cases.notes());
     let (mut met, mut weights) = (BTreeSet::new(), Vec::new());
     for outcome in outcomes {
         report.notes.extend(outcome.notes);

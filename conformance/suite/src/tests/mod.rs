@@ -3,6 +3,7 @@
 mod catalogue;
 mod generators;
 mod golden;
+mod pairs;
 mod running;
 
 use std::sync::Arc;

@@ -1,0 +1,23 @@
+//! The ops that take a description of a format. Nothing here knows any format by name.
+
+mod choices;
+mod convert;
+mod dequantize;
+mod faults;
+mod infer;
+mod judge;
+mod learner;
+mod names;
+mod quantize;
+mod repack;
+mod scheme;
+mod shapes;
+mod stored;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use self::names::add_descriptions;
+use crate::op::Op;
+
+pub(super) const OPS: &[&dyn Op] = &[&quantize::Quantize, &dequantize::Dequantize, &repack::Repack];

@@ -1,0 +1,21 @@
+//! What all quantisers share: faults as replaced stages, and the search that finds them.
+//!
+//! An op turns a case into a [`Task`] for the oracle's staged writer, or a [`Reading`] for its
+//! reader. A [`Change`] replaces one stage of either, so any number of them combine.
+
+mod change;
+mod diagnosis;
+mod faults;
+mod inspect;
+mod non_finite;
+mod read_faults;
+mod search;
+mod task;
+
+pub(super) use self::change::{Change, Edit, Run, Stage, combined};
+pub(super) use self::diagnosis::{Exhibit, Quantiser, diagnose, exhibits, explain};
+pub(super) use self::faults::{fault, faults};
+pub(super) use self::inspect::{Leeway, Observation, Wrong};
+pub(super) use self::non_finite::ignores_nan;
+pub(super) use self::read_faults::{read_fault, read_faults};
+pub(super) use self::task::{Bytes, Layouts, Reading, Task};
