@@ -34,6 +34,9 @@ struct Finding {
     nearest: Option<Map<String, Value>>,
     /// An input on which the kernel and the nearest dialect differ.
     separating_input: Option<Failure>,
+    /// For an op whose dialects are descriptions, what was inferred.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
 }
 
 /// The dialects that a backend follows.
@@ -117,7 +120,41 @@ fn measure(
     distances
 }
 
+/// For an op that infers dialects by itself: what it learns from the small cases of a run.
+fn learnt(cases: &Cases, backend: &mut dyn Backend) -> Option<Finding> {
+    let kernel = &mut |case: &Case| call_inside(&cases.offered, backend, case);
+    let mut compared = 0;
+    let mut failure = None;
+    for (class, trial) in cases.small_trials(0).filter(|(_, trial)| !trial.is_refusal()) {
+        match cases.judge(&class, &trial, kernel) {
+            _ if is_interrupted() => return None,
+            Verdict::Passed(tally) => compared += tally.compared,
+            Verdict::Failed(failed) => {
+                failure = Some(*failed);
+                break;
+            }
+            Verdict::Unsupported(_) | Verdict::Void(_) => {}
+        }
+    }
+    let separating_input = failure.map(|failed| {
+        let smallest = shrink(&cases.offered, failed.clone(), kernel, Duration::from_secs(5));
+        Failure::new(cases.op(), &smallest, &failed)
+    });
+    (compared > 0 || separating_input.is_some()).then(|| Finding {
+        op: cases.op().name(),
+        variant: Map::new(),
+        asked: Vec::new(),
+        follows: separating_input.is_none().then(Map::new),
+        nearest: None,
+        separating_input,
+        notes: cases.notes(),
+    })
+}
+
 fn findings_of(offered: Offered, backend: &mut dyn Backend) -> Vec<Finding> {
+    if offered.op.learner(&[]).is_some() {
+        return learnt(&Cases::new(offered), backend).into_iter().collect();
+    }
     let (op, mut findings) = (offered.op, Vec::<Finding>::new());
     // It may follow a dialect that it does not offer.
     let mut settings = offered.settings();
@@ -159,6 +196,7 @@ fn findings_of(offered: Offered, backend: &mut dyn Backend) -> Vec<Finding> {
             follows,
             nearest,
             separating_input,
+            notes: Vec::new(),
         });
     }
     findings
@@ -175,7 +213,9 @@ pub fn identify(candidate: &Candidate, globs: &[String]) -> Result<Identificatio
     let mut offers =
         offer::of_backend(&info).map_err(|reason| Error(format!("{}: {reason}", info.name)))?;
     offers.retain(|offered| selected.iter().any(|op| op.name() == offered.op.name()));
-    let has_dialects = |offered: &Offered| offered.op.signature().dialects().next().is_some();
+    let has_dialects = |offered: &Offered| {
+        offered.op.signature().dialects().next().is_some() || offered.op.learner(&[]).is_some()
+    };
     if globs.is_empty() && offers.iter().any(has_dialects) {
         offers.retain(has_dialects);
     }
@@ -241,6 +281,12 @@ impl Identification {
                 .filter(|&asked| Some(asked) != finding.follows.as_ref())
                 .count();
             let _ = match (&finding.follows, &finding.nearest) {
+                (Some(_), _) if finding.asked.is_empty() => {
+                    writeln!(
+                        text,
+                        "follows each dialect that it names, and one for each format that has none"
+                    )
+                }
                 (Some(dialect), _) if dialect.is_empty() => {
                     writeln!(text, "follows the definition, which has no dialects")
                 }
@@ -257,6 +303,9 @@ impl Identification {
                 ),
                 _ => writeln!(text, "follows none: it differs from the definition on:"),
             };
+            for note in &finding.notes {
+                let _ = writeln!(text, "    {}", one_line(note));
+            }
             for line in finding.separating_input.iter().flat_map(Failure::lines) {
                 let _ = writeln!(text, "    {line}");
             }

@@ -45,7 +45,8 @@ pub(crate) struct Cases {
 impl Cases {
     pub(crate) fn new(offered: Offered) -> Self {
         let scopes = Arc::new(offered.scopes());
-        let learner = offered.op.learner().map(|learner| Arc::new(Mutex::new(learner)));
+        let learner =
+            offered.op.learner(&offered.settings()).map(|learner| Arc::new(Mutex::new(learner)));
         Self {
             offered: Arc::new(offered),
             scopes,

@@ -54,17 +54,25 @@ pub(crate) fn together(op: &dyn Op, first: &Variant, second: &Variant) -> Varian
     both
 }
 
-/// The pairs that have a fault which by itself gives the outputs of some failure.
+/// The pairs that have a fault which by itself gives the outputs of some failure, and those that
+/// the op can combine.
 pub(super) fn candidates(op: &dyn Op, faults: &[Variant], failures: &[&Failed]) -> Vec<Variant> {
     let faults: Vec<&Variant> = faults.iter().filter(|fault| !fault.validates).collect();
     let small =
         || failures.iter().filter(|failed| super::input_bytes(&failed.trial.case) < 1 << 20);
     let is_seen = |fault: &Variant| small().any(|failed| gives(op, fault, failed));
     let seen: Vec<bool> = faults.iter().map(|fault| is_seen(fault)).collect();
+    let is_staged = Vec::from_iter(faults.iter().map(|fault| op.combined(fault, fault).is_some()));
     let mut pairs = Vec::new();
     for (first, own) in faults.iter().enumerate() {
         for (second, other) in faults.iter().enumerate() {
-            if own.family() != other.family() && (seen[first] || seen[second]) {
+            // Faults that an op combines exactly may hide each other in every failure.
+            let is_likely = || {
+                seen[first]
+                    || seen[second]
+                    || first < second && is_staged[first] && is_staged[second]
+            };
+            if own.family() != other.family() && is_likely() {
                 pairs.push(together(op, own, other));
             }
         }

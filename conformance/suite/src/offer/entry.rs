@@ -172,7 +172,7 @@ impl Entry {
 
     fn has_dtype_of(&self, case: &Case) -> bool {
         let main = case.inputs.get(self.signature.main_input());
-        main.is_none_or(|main| self.dtypes.contains(&main.dtype()))
+        self.signature.is_described || main.is_none_or(|main| self.dtypes.contains(&main.dtype()))
     }
 
     fn has_shape_of(&self, case: &Case) -> bool {

@@ -27,14 +27,18 @@ pub(crate) fn is_private(attr: &str) -> bool {
 
 /// The case as a backend gets it.
 pub(crate) fn as_sent(case: &Case) -> Cow<'_, Case> {
-    let mut sent = Cow::Borrowed(case);
-    if case.attrs.iter().any(|(name, _)| is_private(name)) {
-        let mut attrs = Attrs::default();
-        let public = case.attrs.iter().filter(|(name, _)| !is_private(name));
-        public.for_each(|(name, value)| attrs.set(name, value.clone()));
-        sent.to_mut().attrs = attrs;
+    match case.attrs.iter().any(|(name, _)| is_private(name)) {
+        true => Cow::Owned(without_attrs(case, is_private)),
+        false => Cow::Borrowed(case),
     }
-    sent
+}
+
+pub(crate) fn without_attrs(case: &Case, is_dropped: fn(&str) -> bool) -> Case {
+    let mut bare = case.clone();
+    bare.attrs = Attrs::default();
+    let kept = case.attrs.iter().filter(|(name, _)| !is_dropped(name));
+    kept.for_each(|(name, value)| bare.attrs.set(name, value.clone()));
+    bare
 }
 
 /// Makes aimed trials with the attributes of a case, each with the name of its class.

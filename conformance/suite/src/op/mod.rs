@@ -25,6 +25,7 @@ pub(crate) use self::draw::Draw;
 pub(crate) use self::floats::Without;
 pub(crate) use self::learner::{
     APPROXIMATE, DESCRIBED, INFERRED, Learner, OF_DIALECT, Probes, as_sent, is_private,
+    without_attrs,
 };
 pub(crate) use self::limits::Limits;
 pub(crate) use self::scope::Scope;
@@ -151,7 +152,7 @@ pub(crate) trait Op: Sync {
     }
 
     /// What judges a run's trials, if a verdict depends on the kernel's other answers.
-    fn learner(&self) -> Option<Box<dyn Learner>> {
+    fn learner(&self, _settings: &[Attrs]) -> Option<Box<dyn Learner>> {
         None
     }
 

@@ -59,6 +59,8 @@ pub(crate) struct Signature {
     takes_halves: bool,
     /// Whether those give the outputs of the same values in F32.
     pub(crate) widens: bool,
+    /// Whether the inputs' dtypes follow from a format's description. Those above are then examples.
+    pub(crate) is_described: bool,
 }
 
 fn list<T: Into<Value>>(values: impl IntoIterator<Item = T>) -> Vec<Value> {
@@ -76,11 +78,23 @@ impl Signature {
         outputs: &'static [(&'static str, Dtype)],
     ) -> Self {
         let form = Form::Tensor;
-        Self { inputs, outputs, attrs: Vec::new(), form, takes_halves: false, widens: false }
+        Self {
+            inputs,
+            outputs,
+            attrs: Vec::new(),
+            form,
+            takes_halves: false,
+            widens: false,
+            is_described: false,
+        }
     }
 
     pub(crate) fn form(self, form: Form) -> Self {
         Self { form, ..self }
+    }
+
+    pub(crate) fn described(self) -> Self {
+        Self { is_described: true, ..self }
     }
 
     /// The main input may be BF16 or F16, and the op sees which.

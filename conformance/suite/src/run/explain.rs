@@ -141,6 +141,7 @@ pub(super) fn explain_failures(
     symptoms.extend(examples.iter().map(|example| Symptom::of(op, &example.smallest)));
     let passed_with: BTreeSet<String> =
         outcomes.iter().flat_map(|outcome| outcome.passed_with.iter().cloned()).collect();
+    let known = diagnose::known_faults(op);
     let mut problems = Vec::new();
     for (Example { class, is_main, original, smallest, is_lost }, named) in
         examples.iter().zip(named)
@@ -148,6 +149,10 @@ pub(super) fn explain_failures(
         let report = &mut outcomes[*class].report;
         let mut failure = Failure::new(op, smallest, &original.failed);
         failure.name(op.name(), named.iter().map(Diagnosis::from).collect());
+        // A choice that a search has made up, such as some floor, cannot be listed by its id.
+        if named.iter().any(|fault| known.iter().all(|other| other.id != fault.id)) {
+            failure.expect = None;
+        }
         if *is_lost {
             failure.pattern = vec![LOST.to_owned()];
         } else if failure.diagnosis.is_none() && shrinks {

@@ -12,6 +12,9 @@ use crate::judge::{Failed, Verdict};
 use crate::offer::Offered;
 use crate::op::{Kernel, Op, Variant};
 
+/// One pair in this many is tried. All of them take about eight minutes.
+const STRIDE: usize = 5;
+
 /// The pairs by what was said of them.
 #[derive(Debug, Default, PartialEq)]
 struct Score {
@@ -121,7 +124,7 @@ fn scores(stride: usize) {
 }
 
 #[test]
-#[ignore = "takes minutes; `cargo xtask test` runs it"]
+#[ignore = "takes a minute; `cargo xtask test` runs it"]
 fn most_pairs_of_faults_are_named_and_none_wrongly() {
-    scores(std::env::var("STRIDE").map_or(1, |stride| stride.parse().unwrap()));
+    scores(STRIDE);
 }

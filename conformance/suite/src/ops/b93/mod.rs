@@ -2,6 +2,7 @@
 
 mod dequantize;
 mod digits;
+mod faults;
 mod floats;
 mod groups;
 mod quantize;

@@ -4,16 +4,18 @@ use bitexact_api::signature::Grouping;
 use bitexact_api::{Case, Dtype, Tensor, Tensors};
 use bitexact_oracle::b93;
 
+use super::faults;
 use super::groups::{Plan, grouped};
+use crate::judge::Failed;
 use crate::op::floats::{widened, zeroed_by};
 use crate::op::tile::gather;
 use crate::op::values::{NON_FINITE, largest_magnitude, power_of_two};
-use crate::op::variant::narrow_offset;
 use crate::op::{
-    Answer, Class, Draw, Law, Op, Scope, Signature, Tiling, Trial, Variant, Weights, Without,
-    Workload, refused,
+    Answer, Class, Draw, Kernel, Law, Op, Probes, Scope, Signature, Tiling, Trial, Variant,
+    Weights, Without, Workload, refused,
 };
 use crate::ops::invalid::Spoilers;
+use crate::ops::staged;
 
 pub(super) struct Quantize;
 
@@ -110,46 +112,6 @@ static HALF_A_STEP: Law = Law {
     },
 };
 
-/// The three steps of quantising a group. A fault replaces one.
-#[derive(Clone, Copy)]
-struct Steps {
-    /// From the group, and everything from its start up to a whole group's length.
-    absmax: fn(&[f32], &[f32]) -> f32,
-    /// From absmax and top.
-    scale: fn(f32, f32) -> f32,
-    /// From the value, the scale and top.
-    code: fn(f32, f32, f32) -> f32,
-}
-
-fn or_one(scale: f32) -> f32 {
-    if scale == 0.0 { 1.0 } else { scale }
-}
-
-const RIGHT: Steps = Steps {
-    absmax: |group, _| largest_magnitude(group),
-    scale: |absmax, top| or_one(absmax / top),
-    code: |value, scale, top| (value / scale).round_ties_even().clamp(-top, top),
-};
-
-impl Steps {
-    fn run(self, case: &Case) -> Answer {
-        let (grouping, values) = Grouping::of_quantize(case)?;
-        let (plan, mut codes, mut scales) = (Plan::from(grouping), Vec::new(), Vec::new());
-        for group in plan.groups() {
-            let whole =
-                &values[group.start..group.start.saturating_add(plan.group_size).min(values.len())];
-            let scale = (self.scale)((self.absmax)(&values[group.clone()], whole), plan.top());
-            codes.extend(
-                values[group].iter().map(|&value| {
-                    ((self.code)(value, scale, plan.top()) + plan.top()) as i32 as u16
-                }),
-            );
-            scales.push(scale);
-        }
-        Ok(Tensors::one("codes", Tensor::vector(codes)).with("scales", Tensor::vector(scales)))
-    }
-}
-
 impl Op for Quantize {
     fn name(&self) -> &'static str {
         "b93.quantize"
@@ -208,108 +170,20 @@ impl Op for Quantize {
     }
 
     fn variants(&self) -> Vec<Variant> {
-        let fault = |id, summary, fix, steps: Steps| {
-            Variant::fault(id, summary, fix, move |case| steps.run(case))
-        };
-        let (round, divide) =
-            ("Use rint, which rounds ties to even.", "Use a correctly rounded division.");
-        let scale = "The scale is absmax / top, or 1 where that quotient is 0.";
-        vec![
-            fault(
-                "ties-away",
-                "rounds ties away from zero; this format rounds them to even",
-                round,
-                Steps {
-                    code: |value, scale, top| (value / scale).round().clamp(-top, top),
-                    ..RIGHT
-                },
-            )
-            .like("sonos/tract/pull/2850"),
-            fault(
-                "ties-up",
-                "rounds with floor(z + 0.5); this format rounds ties to even",
-                round,
-                Steps {
-                    code: |value, scale, top| (value / scale + 0.5).floor().clamp(-top, top),
-                    ..RIGHT
-                },
-            ),
-            fault(
-                "truncates",
-                "truncates codes; this format rounds to nearest",
-                round,
-                Steps {
-                    code: |value, scale, top| (value / scale).trunc().clamp(-top, top),
-                    ..RIGHT
-                },
-            ),
-            fault(
-                "offset-before-rounding",
-                "adds the offset before rounding, which loses low bits",
-                "Round value / scale, then add top.",
-                Steps {
-                    code: |value, scale, top| {
-                        (value / scale + top).round_ties_even().clamp(0.0, 2.0 * top) - top
-                    },
-                    ..RIGHT
-                },
-            ),
-            fault(
-                "code-reciprocal",
-                "multiplies values by the reciprocal of the scale; this format divides",
-                divide,
-                Steps {
-                    code: |value, scale, top| {
-                        (value * (1.0 / scale)).round_ties_even().clamp(-top, top)
-                    },
-                    ..RIGHT
-                },
-            )
-            .like("pytorch/pytorch/issues/191495"),
-            fault(
-                "no-clamp",
-                "does not clamp, which shows when the scale is subnormal",
-                "Clamp to plus or minus top before adding top.",
-                Steps { code: |value, scale, _| (value / scale).round_ties_even(), ..RIGHT },
-            ),
-            fault(
-                "scale-reciprocal",
-                "multiplies absmax by the reciprocal of top; this format divides",
-                divide,
-                Steps { scale: |absmax, top| or_one(absmax * (1.0 / top)), ..RIGHT },
-            )
-            .like("pytorch/pytorch/issues/191495"),
-            fault(
-                "zero-scale-divides",
-                "keeps a scale of zero and divides by it",
-                scale,
-                Steps { scale: |absmax, top| absmax / top, ..RIGHT },
-            )
-            .like("huggingface/kernels-community/pull/680"),
-            fault(
-                "tests-absmax-for-zero",
-                "tests absmax for zero, not the scale, which can underflow",
-                scale,
-                Steps {
-                    scale: |absmax, top| if absmax == 0.0 { 1.0 } else { absmax / top },
-                    ..RIGHT
-                },
-            ),
-            fault(
-                "signed-maximum",
-                "takes the largest value, not the largest magnitude",
-                "Take the maximum of the absolute values.",
-                Steps { absmax: |group, _| group.iter().copied().fold(0.0, f32::max), ..RIGHT },
-            ),
-            fault(
-                "last-group-reads-on",
-                "lets a row's short last group read on into the next row",
-                "Mask the last group of each row to its real length.",
-                Steps { absmax: |_, whole| largest_magnitude(whole), ..RIGHT },
-            )
-            .like("bitsandbytes-foundation/bitsandbytes/pull/1884"),
-            narrow_offset("values"),
-        ]
+        faults::variants()
+    }
+
+    fn combined(&self, first: &Variant, second: &Variant) -> Option<Variant> {
+        staged::combined(faults::staged(), faults::write, [first, second])
+    }
+
+    fn diagnose(
+        &self,
+        failures: &[&Failed],
+        probes: &Probes<'_>,
+        kernel: &mut Kernel<'_>,
+    ) -> Vec<Vec<Variant>> {
+        staged::diagnose(faults::QUANTISER, failures, probes, kernel)
     }
 
     fn workloads(&self) -> Vec<Workload> {
@@ -346,20 +220,5 @@ impl Op for Quantize {
         let sizes =
             [1, 2, 3, 4, size / 2].into_iter().filter(|smaller| (1..size).contains(smaller));
         sizes.map(|size| case.clone().with_attr("group_size", size)).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Each fault changes one step of this model, so the rest of it must be right.
-    #[test]
-    fn the_model_with_no_fault_is_the_oracle() {
-        let classes = Quantize.classes(&Scope::usual(&Quantize));
-        let trials = classes.iter().flat_map(|class| class.quick_trials("", 0));
-        for trial in trials.filter(|trial| !trial.is_refusal()) {
-            assert_eq!(RIGHT.run(&trial.case), Quantize.oracle(&trial.case));
-        }
     }
 }

@@ -9,25 +9,27 @@ use bitexact_oracle::mx::{self, Element, ScaleRule};
 use super::blocks::{self, BLOCK, Block, around, of_blocks, relabelled, shortened, values};
 use super::settings::{Fill, Settings, Spoil, names};
 use super::{both_nan, mx_faults, on_encoded_weights};
-use crate::compare::Difference;
+use crate::compare::{self, Difference};
+use crate::judge::{Failed, Kind, Tally, Verdict, against_oracle};
 use crate::op::floats::{is_just_below_normal, widened, zeroed_by};
-use crate::op::values::{midpoint, nudge};
+use crate::op::values::{NON_FINITE, midpoint, nudge};
 use crate::op::variant::edited;
 use crate::op::{
-    Answer, Axis, Class, Draw, Effort, Law, Op, Scope, Signature, Steps, Trial, Variant, Weights,
-    Without, Workload, refused,
+    Answer, Axis, Class, Draw, Effort, Kernel, Law, Op, Probes, Scope, Signature, Steps, Trial,
+    Variant, Weights, Without, Workload, refused,
 };
 use crate::ops::invalid::with_element;
+use crate::ops::staged;
 
 const ELEMENTS: [(&str, Element); 3] =
     [("e2m1", Element::E2M1), ("e4m3", Element::E4M3), ("e5m2", Element::E5M2)];
-const RULES: [(&str, ScaleRule); 4] = [
+pub(super) const RULES: [(&str, ScaleRule); 4] = [
     ("floor", ScaleRule::Floor),
     ("ceil", ScaleRule::Ceil),
     ("even", ScaleRule::Even),
     ("rceil", ScaleRule::RCeil),
 ];
-const TIES: [(&str, Ties); 3] =
+pub(super) const TIES: [(&str, Ties); 3] =
     [("even", Ties::Even), ("away", Ties::Away), ("zero", Ties::TowardZero)];
 
 /// Exponents of scales that are far from both ends, which have classes of their own.
@@ -47,7 +49,7 @@ pub(super) fn recipe(case: &Case) -> Result<Recipe, BackendError> {
     ))
 }
 
-pub(super) fn emax(element: Element) -> i32 {
+fn emax(element: Element) -> i32 {
     libm::ilogbf(element.largest())
 }
 
@@ -136,6 +138,19 @@ fn mixed(draw: &mut Draw, recipe: Recipe) -> Block {
     draw.pick(&[blocks::weights, blocks::outliers, blocks::outliers, ties])(draw, recipe)
 }
 
+/// Whether a value that is not finite must decode to one that is not.
+fn keeps_nan(case: &Case) -> bool {
+    case.attrs.get("nan").is_some()
+}
+
+fn with_non_finite(draw: &mut Draw, recipe: Recipe) -> Block {
+    let mut block = mixed(draw, recipe);
+    if draw.one_in(2) {
+        block[draw.place(BLOCK)] = draw.pick(&NON_FINITE);
+    }
+    block
+}
+
 /// At one exponent, every boundary between elements under each peak beside a rule's step.
 fn every_boundary(case: Case, (element, rule, _): Recipe, part: usize) -> Case {
     let format = element.format();
@@ -176,6 +191,7 @@ impl Op for Quantize {
             .choice("element", names(&ELEMENTS))
             .dialect("scale_rule", names(&RULES))
             .dialect("ties", names(&TIES))
+            .optional("nan", ["kept"])
             .widening_halves()
     }
 
@@ -195,7 +211,11 @@ impl Op for Quantize {
             |_, case| case.with_attr("scale_rule", "none"),
             |_, case| case.with_attr("ties", "none"),
         ];
-        vec![
+        let keeping = Vec::from_iter(all.iter().filter(|(case, _)| keeps_nan(case)));
+        let non_finite = Class::each("non-finite", keeping, |draw, (case, recipe)| {
+            values(with_non_finite)(draw, case.clone(), *recipe, &[64])
+        });
+        let mut classes = vec![
             all.aimed("ordinary", values(blocks::weights)),
             all.aimed("outliers", values(blocks::outliers)),
             all.aimed("ties", values(ties)),
@@ -214,11 +234,26 @@ impl Op for Quantize {
             ),
             // One part for each exponent of an f32, from -149 to 127.
             all.sweep(277, every_boundary),
-        ]
+        ];
+        classes.extend((non_finite.len() > 0).then_some(non_finite));
+        classes
     }
 
     fn variants(&self) -> Vec<Variant> {
         mx_faults::of_quantize()
+    }
+
+    fn combined(&self, first: &Variant, second: &Variant) -> Option<Variant> {
+        staged::combined(mx_faults::of_writing(), mx_faults::write, [first, second])
+    }
+
+    fn diagnose(
+        &self,
+        failures: &[&Failed],
+        probes: &Probes<'_>,
+        kernel: &mut Kernel<'_>,
+    ) -> Vec<Vec<Variant>> {
+        staged::diagnose(mx_faults::QUANTISER, failures, probes, kernel)
     }
 
     fn workloads(&self) -> Vec<Workload> {
@@ -264,6 +299,33 @@ impl Op for Quantize {
 
     fn axes(&self, case: &Case) -> Vec<Axis> {
         Axis::blocks("block", case, &[("values", BLOCK)])
+    }
+
+    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
+        let mut answer = None;
+        let verdict = against_oracle(self, trial, &mut |case| answer.insert(kernel(case)).clone());
+        let (Verdict::Passed(tally), Some(Ok(got)), Ok(expected)) =
+            (&verdict, answer, trial.expected(self))
+        else {
+            return verdict;
+        };
+        let observed = keeps_nan(&trial.case).then(|| mx_faults::observe(&trial.case, &got).pop());
+        let Some(observation) = observed.flatten() else { return verdict };
+        let Some(&index) = observation.lost_places().first() else {
+            return Verdict::Passed(Tally { note: observation.non_finite_note(), ..*tally });
+        };
+        let value = observation.task.values[index];
+        let message = format!("value {index} is {value}, and decodes to a finite number");
+        Failed::new(Kind::WrongValues, trial, message).with_outputs(expected.clone(), got).into()
+    }
+
+    fn alike(&self, case: &Case, model: &Tensors, got: &Tensors) -> bool {
+        let losses = |outputs| {
+            let observation = mx_faults::observe(case, outputs).pop()?;
+            Some((observation.lost_places(), observation.has_ignored_nan()))
+        };
+        compare::outputs(self, case, model, got).is_ok()
+            && (!keeps_nan(case) || losses(model) == losses(got))
     }
 }
 
@@ -354,6 +416,10 @@ impl Op for Dequantize {
 
     fn variants(&self) -> Vec<Variant> {
         mx_faults::of_dequantize()
+    }
+
+    fn combined(&self, first: &Variant, second: &Variant) -> Option<Variant> {
+        staged::combined(mx_faults::of_reading(), mx_faults::read, [first, second])
     }
 
     fn workloads(&self) -> Vec<Workload> {

@@ -67,6 +67,7 @@ impl Op for Dequantize {
 
     fn signature(&self) -> Signature {
         Signature::new(&[("codes", Dtype::U8), ("scales", Dtype::F32)], &[("values", Dtype::F32)])
+            .described()
             .open("format")
             .optional("dtype", ["F32", "BF16", "F16"])
     }

@@ -13,11 +13,11 @@ use super::quantize::Quantize;
 use super::scheme::Scheme;
 use crate::judge::{Kind, Verdict, judge};
 use crate::op::signature::bare;
-use crate::op::{self, APPROXIMATE, INFERRED, Kernel, OF_DIALECT, Probes, Trial};
+use crate::op::{self, APPROXIMATE, INFERRED, Kernel, OF_DIALECT, Probes, Trial, without_attrs};
 use crate::ops::staged::{Exhibit, exhibits};
 
-/// The settings that are probed before their first case. Any more are probed only if `guarded`
-/// does not fit, so that a backend with every format is not asked everything twice.
+/// The most settings that are each probed before their first case. With more, one is probed only if
+/// `guarded` does not fit, so that a backend with every format is not asked everything twice.
 const PROBED_AT_ONCE: usize = 6;
 
 /// The most values in a case that is kept as evidence, and in all those of one setting.
@@ -36,8 +36,8 @@ struct Study {
     is_faulty: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Learner {
+    probes_at_once: bool,
     studies: Vec<Study>,
     /// The attributes of the cases that named their dialect.
     named: Vec<Attrs>,
@@ -132,6 +132,11 @@ impl Study {
 }
 
 impl Learner {
+    pub(super) fn new(settings: &[Attrs]) -> Self {
+        let unnamed = settings.iter().filter(|setting| setting.get("dialect").is_none()).count();
+        Self { probes_at_once: unnamed <= PROBED_AT_ONCE, studies: Vec::new(), named: Vec::new() }
+    }
+
     fn study(&self, case: &Case) -> Option<usize> {
         self.studies.iter().position(|study| study.attrs == case.attrs)
     }
@@ -171,9 +176,16 @@ impl op::Learner for Learner {
         if !is_inferred(case) && !trial.is_refusal() && !self.named.contains(&case.attrs) {
             self.named.push(case.attrs.clone());
         }
-        if !is_inferred(case) || trial.is_refusal() || case.attrs.get(INFERRED).is_some() {
+        if !is_inferred(case) || trial.is_refusal() {
             return judge(&Quantize, trial, kernel);
         }
+        // A saved case holds what was inferred of the kernel before it was mended.
+        let afresh = case
+            .attrs
+            .get(INFERRED)
+            .map(|_| trial.with_case(without_attrs(case, |name| name == INFERRED)));
+        let trial = afresh.as_ref().unwrap_or(trial);
+        let case = &trial.case;
         if self.study(case).is_none() {
             let Ok(job) = Job::of(case) else { return judge(&Quantize, trial, kernel) };
             let mut study = Study {
@@ -184,7 +196,7 @@ impl op::Learner for Learner {
                 passed: Vec::new(),
                 is_faulty: false,
             };
-            if self.studies.len() < PROBED_AT_ONCE {
+            if self.probes_at_once {
                 study.reconsider(trial, None, probes, kernel);
             }
             self.studies.push(study);

@@ -275,9 +275,10 @@ impl Op for Quantize {
             setting.case(Aim::Mixed, &shape, draw).map(Trial::from)
         });
         let limits = scope.limits.clone();
-        let law = class(ERROR_BOUND.name, scope.turns(2), move |setting, _, draw| {
+        let lawful = Vec::from_iter(scope.turns(2).into_iter().filter(obeys_law));
+        let law = class(ERROR_BOUND.name, lawful, move |setting, _, draw| {
             let case = setting.aimed(Aim::Ordinary, 1024, &limits, draw)?;
-            obeys_law(&setting.attrs).then(|| Trial::new(case, Contract::Law(&ERROR_BOUND)))
+            Some(Trial::new(case, Contract::Law(&ERROR_BOUND)))
         });
         AIMS.map(aimed).into_iter().chain([sizes, law, invalid(scope)]).collect()
     }
@@ -299,8 +300,8 @@ impl Op for Quantize {
         faults::diagnose(failures, probes, kernel)
     }
 
-    fn learner(&self) -> Option<Box<dyn op::Learner>> {
-        Some(Box::new(Learner::default()))
+    fn learner(&self, settings: &[Attrs]) -> Option<Box<dyn op::Learner>> {
+        Some(Box::new(Learner::new(settings)))
     }
 
     fn workloads(&self) -> Vec<Workload> {

@@ -56,7 +56,7 @@ impl Op for Repack {
     }
 
     fn signature(&self) -> Signature {
-        Signature::new(STORED, STORED).open("format").open("to")
+        Signature::new(STORED, STORED).described().open("format").open("to")
     }
 
     fn oracle(&self, case: &Case) -> Answer {

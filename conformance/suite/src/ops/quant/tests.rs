@@ -59,10 +59,23 @@ fn offer(format: impl Into<Value>) -> Offer {
 }
 
 fn check(offer: Offer, kernel: impl Fn(&Case) -> Answer + Send + Sync + 'static) -> Said {
+    check_on(&["*"], offer, kernel)
+}
+
+fn check_on(
+    classes: &[&str],
+    offer: Offer,
+    kernel: impl Fn(&Case) -> Answer + Send + Sync + 'static,
+) -> Said {
     let kernel =
         Kernel(Info::new("kernel", [Quantize.name()]).with_offers([offer]), Arc::new(kernel));
     let candidate = Candidate::new("kernel", move || Ok(kernel.clone()));
-    let report = run(&[candidate], &Options::default(), &mut |_| {}).unwrap();
+    // Each failing class is shrunk, which takes most of the time.
+    let options = Options {
+        classes: Vec::from_iter(classes.iter().map(|&class| class.to_owned())),
+        ..Options::default()
+    };
+    let report = run(&[candidate], &options, &mut |_| {}).unwrap();
     let json = serde_json::to_value(&report).unwrap();
     let op = &json["backends"][0]["ops"][0];
     assert!(op.is_object(), "{json}");
@@ -122,7 +135,7 @@ fn a_named_dialect_is_held_to_and_its_defects_are_reported() {
     let said = check(named.clone(), kernel(json!("vllm-triton"), vec![]));
     assert!(said.passed && said.notes.contains("codes are truncated"), "{said:?}");
     let other = json!({"like": "vllm-triton", "rounding": "even", "scale": "a*(1/D)"});
-    let said = check(named, kernel(other, vec![]));
+    let said = check_on(&["ties"], named, kernel(other, vec![]));
     assert_eq!(said.named, ["dialect:rounding=even", "dialect:scale=a*(1/D)"]);
 }
 
@@ -141,7 +154,11 @@ fn losing_information_for_nothing_fails_with_no_dialect() {
             &["nibble-order", "signed-maximum"],
         ),
     ] {
-        let said = check(offer(format), kernel(dialect, faults_named(faults)));
+        let said = check_on(
+            &["saturation", "zeros", "tiny"],
+            offer(format),
+            kernel(dialect, faults_named(faults)),
+        );
         assert!(!said.passed && said.named == expected, "{format} {expected:?}: {said:?}");
     }
 }
@@ -151,24 +168,27 @@ fn approximate_division_passes_with_a_label_and_hides_no_mistake() {
     let said = check(offer("fp8_1x128"), kernel(json!("deepseek"), vec![approximate()]));
     assert!(said.passed && said.notes.contains("approximate"), "{said:?}");
     let named = offer("fp8_1x128").with_attr("dialect", ["deepseek"]);
-    assert!(!check(named, kernel(json!("deepseek"), vec![approximate()])).passed);
+    assert!(!check_on(&["ties"], named, kernel(json!("deepseek"), vec![approximate()])).passed);
 
     let both = [vec![approximate()], faults_named(&["peak-skips-last-value"])].concat();
     assert_eq!(
-        check(offer("fp8_1x128"), kernel(json!("deepseek"), both)).named,
+        check_on(&["outliers"], offer("fp8_1x128"), kernel(json!("deepseek"), both)).named,
         ["peak-skips-last-value"]
     );
     let too_far = Change::of_scales("", [""; 3], |writer| {
         writer.stages.scale = |writer, a, g| nudge((Stages::RIGHT.scale)(writer, a, g), 8);
     });
-    assert!(!check(offer("fp8_1x128"), kernel(json!("deepseek"), vec![too_far])).passed);
+    assert!(
+        !check_on(&["ordinary"], offer("fp8_1x128"), kernel(json!("deepseek"), vec![too_far]))
+            .passed
+    );
 }
 
 #[test]
 fn two_dialects_in_one_kernel_fail() {
     let [even, away] =
         ["even", "away"].map(|ties| kernel(json!({"like": "guarded", "rounding": ties}), vec![]));
-    let said = check(offer("int8_row").with_max("elements", 1 << 15), move |case| {
+    let said = check_on(&["large"], offer("int8_row").with_max("elements", 1 << 15), move |case| {
         if case.inputs["values"].len() > 20_000 { away(case) } else { even(case) }
     });
     assert!(!said.passed, "{said:?}");
@@ -177,10 +197,10 @@ fn two_dialects_in_one_kernel_fail() {
 #[test]
 fn a_lost_nan_is_a_note_unless_it_is_to_be_kept() {
     let loses = kernel(json!("guarded"), faults_named(&["maximum-ignores-nan"]));
-    let said = check(offer("mxfp4"), loses.clone());
+    let said = check_on(&["non-finite"], offer("mxfp4"), loses.clone());
     assert!(said.passed && said.notes.contains("a NaN can become a number"), "{said:?}");
     assert_eq!(
-        check(offer("mxfp4").with_attr("nan", ["kept"]), loses).named,
+        check_on(&["non-finite"], offer("mxfp4").with_attr("nan", ["kept"]), loses).named,
         ["maximum-ignores-nan"]
     );
 }
@@ -192,7 +212,7 @@ fn a_users_names_are_sent_back_unchanged_and_get_the_same_diagnosis() {
     )
     .unwrap();
     let faulty = faults_named(&["scale-truncated", "nibble-order"]);
-    let said = check(offer("house").with_attr("dialect", ["ours"]), move |case| {
+    let said = check_on(&["ties"], offer("house").with_attr("dialect", ["ours"]), move |case| {
         assert_eq!((case.attrs.text("format")?, case.attrs.text("dialect")?), ("house", "ours"));
         write(case, &Vec::from_iter(&faulty))
     });
@@ -256,15 +276,17 @@ fn the_oracle_keeps_the_contract_in_every_format_and_dialect() {
 fn repacking_keeps_every_value() {
     let cases = Cases::new(Offered::usual(&Repack).unwrap());
     let trials = cases.small_trials(0).filter(|(class, _)| class == "ordinary" || class == "sizes");
-    let mut count = 0;
+    let mut formats = std::collections::BTreeSet::new();
     for (_, trial) in trials {
         let mut moved =
             trial.case.clone().with_attr("format", trial.case.attrs.get("to").unwrap().clone());
         moved.inputs = Repack.oracle(&trial.case).unwrap();
         assert_eq!(Dequantize.oracle(&moved).unwrap(), Dequantize.oracle(&trial.case).unwrap());
-        count += 1;
+        formats.insert(trial.case.attrs.text("format").unwrap().to_owned());
     }
-    assert!(count > 50);
+    assert!(
+        ["awq4_1x128", "gptq4_1x128", "nvfp4_swizzled"].iter().all(|name| formats.contains(*name))
+    );
 }
 
 #[test]

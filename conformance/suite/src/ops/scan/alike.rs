@@ -5,7 +5,7 @@ use bitexact_oracle::state::Tier;
 
 use super::{contracts, sequence};
 use crate::compare;
-use crate::ops::state::model::Mistake;
+use crate::ops::state::codec;
 use crate::ops::state::packed;
 
 /// Exact cases must agree in every bit. One other token may differ by a step in a few places: about
@@ -39,6 +39,8 @@ pub(super) fn alike(case: &Case, model: &Tensors, got: &Tensors) -> Result<bool,
         [model, got].map(|outputs| outputs["y"].values::<f16>().unwrap_or_default());
     let (tokens, rows) = (inputs.geometry.tokens, inputs.geometry.heads * inputs.geometry.rows);
     let (mut roundings, mut codes) = (0, 0);
+    let stored_codes = Tier::ALL
+        .map(|tier| [&model_state, &got_state].map(|state| codec::stored_codes(state, tier)));
     'rows: for row in 0..model_state.s8.len() {
         for place in (0..tokens).map(|token| (row / rows * tokens + token) * rows + row % rows) {
             // What follows an overflow depends on how a NaN is converted to an integer.
@@ -49,7 +51,9 @@ pub(super) fn alike(case: &Case, model: &Tensors, got: &Tensors) -> Result<bool,
         }
         let scales =
             [(model_state.s8[row], got_state.s8[row]), (model_state.s4[row], got_state.s4[row])];
-        for (tier, (model_scale, got_scale)) in Tier::ALL.into_iter().zip(scales) {
+        for ((tier, (model_scale, got_scale)), stored) in
+            Tier::ALL.into_iter().zip(scales).zip(&stored_codes)
+        {
             match model_scale.to_bits().abs_diff(got_scale.to_bits()) {
                 0 => {}
                 1 => {
@@ -60,8 +64,7 @@ pub(super) fn alike(case: &Case, model: &Tensors, got: &Tensors) -> Result<bool,
             }
             let width = layout.range(tier).len();
             for index in row * width..(row + 1) * width {
-                let [model_code, got_code] = [&model_state, &got_state]
-                    .map(|state| Mistake::Faultless.stored_code(state, tier, index));
+                let [model_code, got_code] = stored.each_ref().map(|codes| codes[index]);
                 if model_code.abs_diff(got_code) > 1 {
                     return Ok(false);
                 }

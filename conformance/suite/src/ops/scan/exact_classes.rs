@@ -6,7 +6,7 @@ use bitexact_oracle::state::{Layout, Packed, Tier, WIDTH};
 use super::draft::{Draft, Extents, of_tokens, width_extents};
 use crate::op::values::{power_of_two, to_f16};
 use crate::op::{Class, Draw, sizes};
-use crate::ops::state::model::Mistake;
+use crate::ops::state::codec;
 use crate::ops::state::packed;
 
 /// Δ in the classes that aim at a particular update.
@@ -51,7 +51,7 @@ fn nudges(
                 draw.pick(multiples).min(tier.limit()) * draw.pick(&[1, -1])
             });
             let scale = if draw.one_in(3) { f16::ZERO } else { to_f16(unit(draw, x, tier)) };
-            Mistake::Faultless.push_tier(&mut state, tier, &codes, scale);
+            codec::push_tier(&mut state, tier, &codes, scale);
         }
     }
     state

@@ -3,7 +3,7 @@
 use super::model::Change::{self, *};
 use crate::op::Variant;
 use crate::op::variant::{race, strides_ignored};
-use crate::ops::state::model::{Mistake, OF_CODES, OF_ROWS};
+use crate::ops::state::codec;
 
 const STEP: &str = "The update is state * exp(A * delta) + (B * delta) * x.";
 const DELTA: &str = "delta is log(exp(z) + 1) up to z = 20 and z above it, where z = dt + dt_bias.";
@@ -132,7 +132,7 @@ const FAULTS: &[(Change, &str, &str, &str, &str)] = &[
 ];
 
 const LEGAL: &[(Change, &str, &str)] = &[
-    (Codec(Mistake::Faultless), "one-sum", "sums the readout in one pass"),
+    (Unchanged, "one-sum", "sums the readout in one pass"),
     (Fused, "fma", "fuses multiply-adds"),
     (ReversedSum, "reversed-sum", "sums the readout backwards"),
     (LaneSums, "lane-sums", "sums in eight lanes, and fuses the other multiply"),
@@ -144,8 +144,9 @@ pub(super) fn variants() -> Vec<Variant> {
     let faults = FAULTS.iter().map(|&(change, id, summary, fix, report)| {
         Variant::fault(id, summary, fix, move |case| change.scan(case)).like(report)
     });
-    let of_codec = OF_CODES.iter().chain(OF_ROWS).chain(&[Mistake::NoSignExtension]);
-    let of_codec = of_codec.map(|&mistake| mistake.variant(move |case| Codec(mistake).scan(case)));
+    let of_codec = codec::of_rows().into_iter().chain([codec::no_sign_extension()]);
+    let of_codec =
+        of_codec.map(|fault| fault.variant(|case, changes| Unchanged.scan_with(case, changes)));
     let legal = LEGAL
         .iter()
         .map(|&(change, id, summary)| Variant::legal(id, summary, move |case| change.scan(case)));

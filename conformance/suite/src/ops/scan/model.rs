@@ -6,12 +6,12 @@ use bitexact_oracle::state::{Geometry, Layout, Sequence, WIDTH};
 use super::sequence;
 use crate::op::Answer;
 use crate::op::values::to_f16;
-use crate::ops::state::model::Mistake;
-use crate::ops::state::packed;
+use crate::ops::staged;
+use crate::ops::state::{codec, packed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Change {
-    Codec(Mistake),
+    Unchanged,
     NoDecay,
     DecayWithoutDelta,
     DecayAfterInput,
@@ -137,8 +137,12 @@ impl Change {
     }
 
     fn readout(self, row: &[f32], head: &Head, x: f32, layout: Layout, tokens: usize) -> f16 {
-        let stored =
-            || Mistake::Faultless.decode(&Mistake::Faultless.quantize(row, layout), layout);
+        let stored = || {
+            let stored = codec::requantize(row, layout, &[]);
+            stored
+                .and_then(|stored| codec::reload(&stored, layout, &[]))
+                .unwrap_or_else(|_| row.to_vec())
+        };
         let seen = match self {
             ReadsQuantized => &[&stored()[..layout.dead().start], &row[layout.dead()]].concat(),
             DeadTierNotRead => &row[..layout.dead().start],
@@ -160,13 +164,17 @@ impl Change {
     }
 
     pub(super) fn scan(self, case: &Case) -> Answer {
+        self.scan_with(case, &[])
+    }
+
+    /// The same, with faults in the codec.
+    pub(super) fn scan_with(self, case: &Case, faults: &[&staged::Change]) -> Answer {
         let (inputs, (layout, shape, mut stored)) =
             (sequence::of(case)?, packed::from_inputs(case)?);
         let Geometry { batch, tokens, heads, rows, .. } = inputs.geometry;
-        let codec = if let Codec(mistake) = self { mistake } else { Mistake::Faultless };
         let (mut y, mut state) = (vec![f16::ZERO; inputs.x.len()], Vec::<f32>::new());
         for token in 0..tokens {
-            let carried = std::mem::replace(&mut state, codec.decode(&stored, layout));
+            let carried = std::mem::replace(&mut state, codec::reload(&stored, layout, faults)?);
             for (index, (value, carried)) in state.iter_mut().zip(carried).enumerate() {
                 if self == NotRequantized && index % WIDTH < layout.dead().start
                     || self == DeadTierCarried && index % WIDTH >= layout.dead().start
@@ -194,7 +202,7 @@ impl Change {
                     y[place] = self.readout(row, &head, x, layout, tokens);
                 }
             }
-            stored = codec.quantize(&state, layout);
+            stored = codec::requantize(&state, layout, faults)?;
         }
         Ok(packed::to_tensors(stored, layout, shape)
             .with("y", Tensor::new(case.inputs["x"].shape(), y)))

@@ -3,7 +3,7 @@
 use bitexact_api::{BackendError, Case, Dtype, Tensor, Tensors, f16, signature};
 use bitexact_oracle::state::{self, Tier};
 
-use super::model::OF_CODES;
+use super::codec;
 use super::packed::{BAD_SCALES, any_scale};
 use crate::op::floats::widened;
 use crate::op::values::{NON_FINITE, nudge, power_of_two};
@@ -13,6 +13,7 @@ use crate::op::{
     Workload, refused, sizes,
 };
 use crate::ops::invalid::Spoilers;
+use crate::ops::staged::{self, Change, Edit, Task};
 
 /// The scales in one part of the exhaustive sweep.
 const SWEEP_SCALES: usize = 128;
@@ -102,6 +103,25 @@ fn sweep(tiers: [Tier; 2], part: usize) -> Case {
     )
 }
 
+fn write(case: &Case, changes: &[&Change]) -> Answer {
+    let tier = tier_of(case)?;
+    let values = case.vector::<f32>("values")?.to_vec();
+    let mut task = Task::row(codec::writer(tier), codec::layouts(tier), values, 1);
+    let scales = case.vector::<f16>("scales")?.iter().map(|scale| i32::from(scale.to_bits()));
+    task.given.scales = Some(scales.collect());
+    let codes = task.items(changes)?.codes.into_iter().map(|code| code as i8);
+    Ok(Tensors::one("codes", Tensor::vector(codes.collect())))
+}
+
+fn faults() -> Vec<Change> {
+    let mut faults = codec::of_codes();
+    // Here an int4 code has a whole byte to wrap in.
+    for fault in faults.iter_mut().filter(|fault| fault.id == "no-clamp") {
+        fault.edit = Edit::Writer(|writer| writer.stages.clamp = |_, code| code as i32);
+    }
+    faults
+}
+
 impl Op for Codes {
     fn name(&self) -> &'static str {
         "state.codes"
@@ -155,22 +175,16 @@ impl Op for Codes {
     }
 
     fn variants(&self) -> Vec<Variant> {
-        let faults = OF_CODES.iter().map(|&mistake| {
-            mistake.variant(move |case| {
-                let (tier, values, scales) =
-                    (tier_of(case)?, case.vector::<f32>("values")?, case.vector::<f16>("scales")?);
-                let codes = values
-                    .iter()
-                    .zip(scales)
-                    .map(|(&value, scale)| mistake.code(value, scale.to_f32(), tier));
-                Ok(Tensors::one("codes", Tensor::vector(codes.collect())))
-            })
-        });
+        let faults = faults().into_iter().map(|fault| fault.variant(write));
         let negative = accepts("accepts-negative-scales", "accepts a scale below zero", |case| {
             let scales = case.vector::<f16>("scales")?.iter().map(|scale| scale.copysign(f16::ONE));
             Ok(case.clone().with_input("scales", Tensor::vector(scales.collect())))
         });
         faults.chain([tail_unwritten("codes", 32), negative]).collect()
+    }
+
+    fn combined(&self, first: &Variant, second: &Variant) -> Option<Variant> {
+        staged::combined(faults(), write, [first, second])
     }
 
     fn workloads(&self) -> Vec<Workload> {
@@ -207,4 +221,9 @@ impl Op for Codes {
     fn axes(&self, case: &Case) -> Vec<Axis> {
         Axis::blocks("element", case, &[("values", 1), ("scales", 1)])
     }
+}
+
+#[test]
+fn the_stages_with_no_fault_are_the_oracle() {
+    crate::ops::staged::assert_is_the_oracle(&Codes, write);
 }

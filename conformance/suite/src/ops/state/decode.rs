@@ -3,13 +3,14 @@
 use bitexact_api::{Case, Dtype, Tensor, Tensors, f16};
 use bitexact_oracle::state::{self, Layout, Packed, Tier, WIDTH};
 
-use super::model::OF_DECODING;
+use super::codec;
 use super::{BENCHMARK_ROWS, layouts, packed, row_shapes};
 use crate::op::variant::with_output;
 use crate::op::{
     Answer, Axis, Class, Draw, Form, Op, Scope, Signature, Steps, Trial, Variant, Weights,
     Workload, refused, sizes,
 };
+use crate::ops::staged::{self, Change};
 
 pub(super) struct Decode;
 
@@ -36,6 +37,11 @@ fn ordinary_scale(draw: &mut Draw) -> f16 {
 
 fn outputs(rows: &[usize], state: Vec<f32>) -> Tensors {
     Tensors::one("state", Tensor::new(&[rows, &[WIDTH]].concat(), state))
+}
+
+fn read(case: &Case, changes: &[&Change]) -> Answer {
+    let (layout, rows, packed) = packed::from_inputs(case)?;
+    Ok(outputs(rows, codec::decode(&packed, layout, changes)?))
 }
 
 impl Op for Decode {
@@ -93,12 +99,7 @@ impl Op for Decode {
     }
 
     fn variants(&self) -> Vec<Variant> {
-        let mistakes = OF_DECODING.iter().map(|&mistake| {
-            mistake.variant(move |case| {
-                let (layout, rows, packed) = packed::from_inputs(case)?;
-                Ok(outputs(rows, mistake.decode(&packed, layout)))
-            })
-        });
+        let mistakes = codec::of_decoding().into_iter().map(|fault| fault.variant(read));
         let dead_tier = Variant::around_oracle(
             "dead-tier-unwritten",
             "leaves the previous row's values in the dead tier; it is +0",
@@ -117,6 +118,10 @@ impl Op for Decode {
             },
         );
         mistakes.chain([dead_tier]).collect()
+    }
+
+    fn combined(&self, first: &Variant, second: &Variant) -> Option<Variant> {
+        staged::combined(codec::of_decoding(), read, [first, second])
     }
 
     fn workloads(&self) -> Vec<Workload> {
@@ -141,4 +146,9 @@ impl Op for Decode {
         let rank = case.inputs.get("s8").map_or(0, |scales| scales.shape().len());
         (0..rank).map(|dimension| packed::axis("row", case, dimension, &[])).collect()
     }
+}
+
+#[test]
+fn the_stages_with_no_fault_are_the_oracle() {
+    crate::ops::staged::assert_is_the_oracle(&Decode, read);
 }

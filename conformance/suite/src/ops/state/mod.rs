@@ -1,8 +1,8 @@
 //! The codec of tiered Mamba-2 state: `state.codes`, `state.pack_nibbles`, `state.quantize` and `state.decode`.
 
+pub(super) mod codec;
 mod codes;
 mod decode;
-pub(super) mod model;
 mod nibbles;
 pub(super) mod packed;
 mod quantize;

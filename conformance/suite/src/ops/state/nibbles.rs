@@ -3,7 +3,7 @@
 use bitexact_api::{Case, Dtype, Tensor, Tensors};
 use bitexact_oracle::state;
 
-use super::model::Mistake;
+use super::codec::nibble_order;
 use crate::op::variant::block_edge;
 use crate::op::{
     Answer, Axis, Class, Draw, Effort, Law, Op, Scope, Signature, Steps, Trial, Variant, Weights,
@@ -88,7 +88,8 @@ impl Op for PackNibbles {
 
     fn variants(&self) -> Vec<Variant> {
         vec![
-            Mistake::NibbleOrder.variant(packing(|pair| Mistake::NibbleOrder.pack(pair, 0))),
+            nibble_order()
+                .variant(|case, _| packing(|pair| (pair[1] & 15 | pair[0] << 4) as u8)(case)),
             Variant::fault(
                 "low-nibble-unmasked",
                 "lets the high bits of the even code spill into the odd one",
@@ -99,7 +100,7 @@ impl Op for PackNibbles {
                 "offset-binary",
                 "stores code + 8; this format stores the low four bits",
                 "Store the two's complement bits with no offset.",
-                packing(|pair| Mistake::Faultless.pack(pair, 0) ^ 0x88),
+                packing(|pair| (pair[0] & 15 | pair[1] << 4) as u8 ^ 0x88),
             ),
             block_edge("packed", 256),
         ]

@@ -1,20 +1,23 @@
 //! `state.quantize`.
 
-use bitexact_api::{Case, Dtype, Tensor, signature};
+use bitexact_api::{Case, Dtype, Tensor, Tensors, signature};
 use bitexact_oracle::float::Format;
 use bitexact_oracle::state::{self, Layout, ROW_BYTES, Tier, WIDTH};
 
+use super::codec;
 use super::codes::code_tie;
-use super::model::{Mistake, OF_CODES, OF_ROWS};
 use super::{BENCHMARK_ROWS, layouts, packed, row_shapes};
+use crate::compare;
+use crate::judge::Failed;
 use crate::op::floats::{widened, zeroed_by};
 use crate::op::values::{NON_FINITE, largest_magnitude, midpoint, nudge};
 use crate::op::variant::{race, strides_ignored};
 use crate::op::{
-    Answer, Axis, Class, Draw, Form, Law, Op, Scope, Signature, Steps, Trial, Variant, Weights,
-    Without, Workload, refused, sizes,
+    Answer, Axis, Class, Draw, Form, Kernel, Law, Op, Probes, Scope, Signature, Steps, Trial,
+    Variant, Weights, Without, Workload, refused, sizes,
 };
 use crate::ops::invalid::{Spoilers, with_element};
+use crate::ops::staged::{self, Change, Observation, Quantiser};
 
 /// The scale boundaries in one part of the exhaustive sweep.
 const SWEEP_BOUNDARIES: usize = 256;
@@ -168,11 +171,26 @@ static PACKING: Law = Law {
     },
 };
 
-fn with_mistake(mistake: Mistake) -> Variant {
-    mistake.variant(move |case| {
-        let (layout, (rows, state)) = (packed::layout_of(case)?, signature::state_rows(case)?);
-        Ok(packed::to_tensors(mistake.quantize(state, layout), layout, rows))
-    })
+const QUANTISER: Quantiser = Quantiser::defined(observe, |_, _| codec::of_rows(), write);
+
+fn write(case: &Case, changes: &[&Change]) -> Answer {
+    let (layout, (rows, state)) = (packed::layout_of(case)?, signature::state_rows(case)?);
+    Ok(packed::to_tensors(codec::quantize(state, layout, changes)?, layout, rows))
+}
+
+fn observe(case: &Case, got: &Tensors) -> Vec<Observation> {
+    let case = &widened(&Quantize, case);
+    let (Ok(layout), Ok((_, state))) = (packed::layout_of(case), signature::state_rows(case))
+    else {
+        return Vec::new();
+    };
+    if !Quantize.oracle(case).is_ok_and(|right| compare::signatures(&right, got).is_ok()) {
+        return Vec::new();
+    }
+    let stored = packed::from_outputs(got);
+    let of_tier =
+        |tier| Observation::new(codec::task(state, layout, tier), codec::bytes(&stored, tier));
+    Tier::ALL.into_iter().flat_map(of_tier).collect()
 }
 
 fn invalid(layouts: [Layout; 4]) -> Class {
@@ -266,8 +284,21 @@ impl Op for Quantize {
     }
 
     fn variants(&self) -> Vec<Variant> {
-        let mistakes = OF_CODES.iter().chain(OF_ROWS).map(|&mistake| with_mistake(mistake));
+        let mistakes = codec::of_rows().into_iter().map(|fault| fault.variant(write));
         mistakes.chain([strides_ignored("state"), race("s4")]).collect()
+    }
+
+    fn combined(&self, first: &Variant, second: &Variant) -> Option<Variant> {
+        staged::combined(codec::of_rows(), write, [first, second])
+    }
+
+    fn diagnose(
+        &self,
+        failures: &[&Failed],
+        probes: &Probes<'_>,
+        kernel: &mut Kernel<'_>,
+    ) -> Vec<Vec<Variant>> {
+        staged::diagnose(QUANTISER, failures, probes, kernel)
     }
 
     fn workloads(&self) -> Vec<Workload> {
@@ -311,4 +342,9 @@ impl Op for Quantize {
         axes.pop();
         axes
     }
+}
+
+#[test]
+fn the_stages_with_no_fault_are_the_oracle() {
+    crate::ops::staged::assert_is_the_oracle(&Quantize, write);
 }
