@@ -80,7 +80,7 @@ def test_each_exception_has_its_reply_and_the_backend_goes_on(start: Start) -> N
 
 def test_offers_choose_the_kernel_and_dialects_default_to_the_standard(start: Start) -> None:
     backend = start("""
-    @bitexact.kernel("fp8.encode", offers={"format": ["e4m3fn", "e4m3fnuz"]})
+    @bitexact.kernel("fp8.encode", offers={"format": {"e4m3fn": 448, "e4m3fnuz": 240}})
     def first(x):
         return np.uint8(1)
 

@@ -172,7 +172,9 @@ def kernel(
             if name not in parameters and inspect.Parameter.VAR_KEYWORD not in kinds:
                 offered[name] = [default]
         for name, values in (offers or {}).items():
-            is_one = isinstance(values, str | Mapping) or not isinstance(values, Iterable)
+            # Only the quant ops take descriptions. For the others, a dict offers its keys.
+            is_description = isinstance(values, Mapping) and op.startswith("quant.")
+            is_one = is_description or isinstance(values, str) or not isinstance(values, Iterable)
             offered[name] = [values] if is_one else list(values)
         REGISTERED.append(Kernel(op, function, parameters, device, offered, views, names, limits))
         return function
