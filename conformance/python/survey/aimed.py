@@ -140,6 +140,8 @@ def orders_told_apart(steps: Array) -> int:
     """The fewest blocks on which two ways of writing `g*a/6` give different E4M3 scales."""
     a, sixth = (steps * 6).astype("f"), np.float32(1 / 6)
     g = np.float32(448 * 6) / a.max()
+    if g == 1 / a.max() * np.float32(448 * 6):
+        return -1  # The two ways to `g` should differ too.
     orders = g * (a / 6), g * (a * sixth), a * (g * sixth)
     scales = [order.astype(ml_dtypes.float8_e4m3fn) for order in orders]
     return min(int((first != second).sum()) for first, second in combinations(scales, 2))
@@ -154,7 +156,7 @@ def nvfp4_steps(count: int, rng: np.random.Generator) -> Array:
     steps[0] = 448
     steps[3::16] = 2.0**-12
     steps[8::16] = 2.0**-8
-    return max((steps * unit for unit in rng.uniform(0.01, 0.02, 32)), key=orders_told_apart)
+    return max((steps * unit for unit in rng.uniform(0.01, 0.02, 64)), key=orders_told_apart)
 
 
 def matrix(

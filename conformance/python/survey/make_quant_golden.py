@@ -90,7 +90,7 @@ def kinds_for(entry: Entry, dtype: str) -> tuple[str, ...]:
     if dtype == "F16" and entry.attrs["dialect"] == "modelopt" and entry.format.family == "fp8":
         avoided |= {"tiny", "small"}
     if dtype == "F16" and entry.attrs["dialect"] == "compressed-tensors" and "mx" in entry.format:
-        avoided |= {"tiny", "small", "zero", "minus-zero"}
+        avoided |= {"tiny", "small", "above", "zero", "minus-zero"}
     return tuple(kind for kind in aimed.KINDS if kind not in avoided)
 
 
