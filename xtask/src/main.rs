@@ -13,6 +13,7 @@ mod shell;
 mod survey;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -47,6 +48,9 @@ enum Task {
     Survey {
         /// The libraries to survey [default: all]
         libraries: Vec<String>,
+        /// Use the libraries of this interpreter, and install nothing
+        #[arg(long)]
+        python: Option<PathBuf>,
     },
     /// Try each way of installing, from outside the checkout
     PackageCheck,
@@ -61,7 +65,7 @@ fn main() -> ExitCode {
         Task::Bench { arguments } => bench::run(&arguments),
         Task::Ptx => ptx::regenerate(),
         Task::GpuBundle => gpu_bundle::make(),
-        Task::Survey { libraries } => survey::run(&libraries),
+        Task::Survey { libraries, python } => survey::run(&libraries, python),
         Task::PackageCheck => package_check::run(),
     };
     done.map_or_else(fail, |()| ExitCode::SUCCESS)

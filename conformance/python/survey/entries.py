@@ -11,8 +11,13 @@ from typing import Any
 import torch
 from names import FLOATS, Format
 
+import bitexact
+
 Stored = dict[str, torch.Tensor]
 Function = Callable[..., Any]
+
+LARGEST = {"elements": 1 << 17}
+"""Enough for several tiles. The survey is of arithmetic, and not of large shapes."""
 
 AS_SCALES = "as the scales"
 """For `dtypes`: the library keeps scales in the dtype of the values, so the format decides."""
@@ -48,6 +53,32 @@ class Entry:
         dtype = FLOATS[attrs.get("dtype", "F32")]
         return {"values": self.function(inputs, self.format, attrs["shape"], dtype)}
 
+    def offer(self) -> None:
+        """Makes it a kernel of this process."""
+        is_writer = self.op == "quant.quantize"
+        offers = {"format": self.format.attribute, **self.attrs}
+        if self.op == "quant.dequantize":
+            offers["dtype"] = self.dtypes
+        limits = {
+            "rank": [2],
+            "multiple": self.multiple,
+            "min": {"rows": 1, "columns": 1},
+            "max": LARGEST | self.largest,
+            "without": self.without,
+        }
+
+        @bitexact.kernel(
+            self.op,
+            device="cpu",
+            offers=offers,
+            dtypes=self.dtypes if is_writer else None,
+            limits=limits,
+            views=(),
+        )
+        def kernel(**given: Any) -> Stored:
+            inputs = {name: it for name, it in given.items() if isinstance(it, torch.Tensor)}
+            return self.call(given, inputs)
+
 
 ENTRIES: list[Entry] = []
 
@@ -77,6 +108,7 @@ def _entries(
             offered = [format.scale_dtype] if dtypes == AS_SCALES else dtypes.split()
             limits = multiple, without.split(), largest or {}
             ENTRIES.append(Entry(op, function, format, offered, attrs, *limits, sample))
+            ENTRIES[-1].offer()
         return function
 
     return register

@@ -1,4 +1,4 @@
-"""PyTorch's conversions, on the CPU."""
+"""PyTorch's conversions and INT8 tensors, on the CPU."""
 
 import torch
 from entries import Stored, reader, writer

@@ -1,89 +1,9 @@
-//! `cargo xtask survey`: runs `bitexact identify` on each library's adapter, and tabulates it.
+//! The table of docs/survey.md, from what `bitexact identify --json` prints.
 
-use std::path::Path;
-use std::process::{Command, Stdio};
-use std::{env, fs};
-
-use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::python::{self, Environment};
-use crate::shell;
-
-/// Each has an adapter, `with_NAME.py`.
-const LIBRARIES: [&str; 6] = ["numpy", "ml_dtypes", "torch", "gguf", "gfloat", "torchao"];
-
-const HEADER: &str =
+pub(super) const HEADER: &str =
     "| Library | Op | Forms | Result | Separating input |\n|---|---|---|---|---|\n";
-
-/// Surveys the named libraries, or all. Only a survey of all replaces the table in the docs.
-pub(crate) fn run(named: &[String]) -> Result<()> {
-    for name in named {
-        ensure!(
-            LIBRARIES.contains(&name.as_str()),
-            "expected one of {}, found {name:?}",
-            LIBRARIES.join(", ")
-        );
-    }
-    let libraries: Vec<&str> = LIBRARIES
-        .into_iter()
-        .filter(|library| named.is_empty() || named.iter().any(|name| name == library))
-        .collect();
-    let environment =
-        Environment::new(libraries.iter().any(|library| library.starts_with("torch")))?;
-    shell::run(shell::cargo().args(["build", "--package=bitexact"]))?;
-    let target = shell::target()?;
-    let bitexact = target.join(format!("debug/bitexact{}", env::consts::EXE_SUFFIX));
-
-    let mut table = HEADER.to_owned();
-    for library in libraries {
-        let title = format!(
-            "{library} {}",
-            environment.version(library).context("a library has no pinned version")?
-        );
-        eprintln!("surveying {title}");
-        let identified =
-            identify(&bitexact, &environment, library).with_context(|| title.clone())?;
-        table += &rows(&title, items(&identified["findings"]));
-    }
-    print!("{table}");
-    write(&target.join("survey.md"), &table)?;
-    if named.is_empty() {
-        let path = shell::root().join("docs/survey.md");
-        let page = with_table(&fs::read_to_string(&path)?, &table);
-        write(
-            &path,
-            &page.with_context(|| format!("{}: expected the survey's table", path.display()))?,
-        )?;
-    }
-    Ok(())
-}
-
-fn write(path: &Path, text: &str) -> Result<()> {
-    let partial = path.with_extension("partial");
-    let written = fs::write(&partial, text).and_then(|()| fs::rename(&partial, path));
-    written.with_context(|| format!("cannot write {}", path.display()))?;
-    eprintln!("wrote {}", path.display());
-    Ok(())
-}
-
-fn identify(bitexact: &Path, environment: &Environment, library: &str) -> Result<Value> {
-    let python = environment.python.to_string_lossy().replace('\'', r"'\''");
-    let output = Command::new(bitexact)
-        .args(["identify", "--json", "--op=*", "--exec"])
-        .arg(format!("'{python}' -W ignore -m bitexact survey/with_{library}.py"))
-        .current_dir(python::package())
-        .env("PYTHONPATH", python::package().join("src"))
-        .stderr(Stdio::inherit())
-        .output()?;
-    // 1 means that the library deviates, which is a result.
-    ensure!(
-        matches!(output.status.code(), Some(0 | 1)),
-        "bitexact identify failed ({})",
-        output.status
-    );
-    Ok(serde_json::from_slice(&output.stdout)?)
-}
 
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
@@ -93,11 +13,40 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// The values of some attributes, such as `floor`/`even`.
+/// An attribute as the table shows it: its value, or its name if it is a flag.
+fn attribute(name: &str, value: &Value) -> String {
+    match value {
+        Value::String(text) if name == "static" => format!("static {text}"),
+        Value::String(text) => format!("`{text}`"),
+        Value::Bool(true) => name.to_owned(),
+        Value::Object(fields) => {
+            let field = |(name, value): (&String, &Value)| match value {
+                Value::String(text) => format!("{name}={text}"),
+                other => format!("{name}={other}"),
+            };
+            format!("`{}`", Vec::from_iter(fields.iter().map(field)).join(" "))
+        }
+        other => format!("`{other}`"),
+    }
+}
+
+/// The values of some attributes, such as `floor`/`even`, apart from a reader's `dtype`.
 fn label(attrs: &Value) -> String {
-    let values =
-        attrs.as_object().into_iter().flatten().map(|(_, value)| format!("`{}`", text(value)));
-    values.collect::<Vec<_>>().join("/")
+    let shown = attrs.as_object().into_iter().flatten().filter(|(name, _)| *name != "dtype");
+    Vec::from_iter(shown.map(|(name, value)| attribute(name, value))).join("/")
+}
+
+/// Each form once, with the dtypes that it was read to.
+fn forms(variants: &[&Value]) -> String {
+    let form = |same: &[&Value]| {
+        let dtypes = Vec::from_iter(same.iter().filter_map(|variant| variant["dtype"].as_str()));
+        match dtypes.as_slice() {
+            [] => label(same[0]),
+            _ => format!("{} ({})", label(same[0]), dtypes.join(" ")),
+        }
+    };
+    let same_forms = variants.chunk_by(|first, second| label(first) == label(second));
+    Vec::from_iter(same_forms.map(form)).join(", ")
 }
 
 fn number(number: &Value, dtype: &Value) -> String {
@@ -134,25 +83,25 @@ fn separating_input(failure: &Value) -> String {
 }
 
 /// One row for each op and result. A deviation shows the input of its first form.
-fn rows(library: &str, findings: &[Value]) -> String {
+pub(super) fn rows(library: &str, findings: &Value) -> String {
     let mut table = String::new();
-    for op in findings.chunk_by(|first, second| first["op"] == second["op"]) {
+    for op in items(findings).chunk_by(|first, second| first["op"] == second["op"]) {
         for deviates in [false, true] {
             let chosen: Vec<&Value> =
                 op.iter().filter(|finding| finding["follows"].is_null() == deviates).collect();
             let dialect =
                 |finding: &Value| label(&finding[if deviates { "nearest" } else { "follows" }]);
             // Forms share a row when they have the same dialects.
-            let mut groups: Vec<(Vec<String>, String, &Value)> = Vec::new();
+            let mut groups: Vec<(Vec<&Value>, String, &Value)> = Vec::new();
             for form in chosen.chunk_by(|first, second| first["variant"] == second["variant"]) {
                 let dialects =
                     form.iter().map(|finding| dialect(finding)).collect::<Vec<_>>().join(", ");
                 match groups.iter_mut().find(|group| group.1 == dialects) {
-                    Some(group) => group.0.push(label(&form[0]["variant"])),
-                    None => groups.push((vec![label(&form[0]["variant"])], dialects, form[0])),
+                    Some(group) => group.0.push(&form[0]["variant"]),
+                    None => groups.push((vec![&form[0]["variant"]], dialects, form[0])),
                 }
             }
-            for (forms, dialects, first) in groups {
+            for (variants, dialects, first) in groups {
                 let result = match (deviates, dialects.is_empty()) {
                     (false, true) => "conforms".to_owned(),
                     (false, false) => format!("conforms: {dialects}"),
@@ -167,7 +116,7 @@ fn rows(library: &str, findings: &[Value]) -> String {
                 table += &format!(
                     "| {library} | `{}` | {} | {result} | {input} |\n",
                     text(&first["op"]),
-                    forms.join(", ")
+                    forms(&variants)
                 );
             }
         }
@@ -175,12 +124,16 @@ fn rows(library: &str, findings: &[Value]) -> String {
     table
 }
 
-/// The page with its survey table replaced, if it has one.
-fn with_table(page: &str, table: &str) -> Option<String> {
+/// The page with one library's rows replaced, if it has the table. `order` lists every library.
+pub(super) fn with_rows(page: &str, library: &str, rows: &str, order: &[&str]) -> Option<String> {
     let (before, rest) = page.split_once(HEADER)?;
-    let after: String =
-        rest.split_inclusive('\n').skip_while(|line| line.starts_with('|')).collect();
-    Some(format!("{before}{table}{after}"))
+    let mut lines = Vec::from_iter(rest.split_inclusive('\n'));
+    let after = lines.split_off(lines.iter().take_while(|line| line.starts_with('|')).count());
+    let is_of = |line: &str, library: &str| line.starts_with(&format!("| {library} "));
+    lines.retain(|line| !is_of(line, library));
+    lines.extend(rows.split_inclusive('\n'));
+    lines.sort_by_key(|line| order.iter().position(|library| is_of(line, library)));
+    Some([before, HEADER, &lines.concat(), &after.concat()].concat())
 }
 
 #[cfg(test)]
@@ -198,12 +151,12 @@ mod tests {
             "op": "fp8.encode", "variant": {"format": "d"}, "follows": null, "nearest": {"overflow": "saturate"},
             "separating_input": {"inputs": [input], "differences": [wrong]},
         });
-        let findings = [
+        let findings = json!([
             follows("a", "saturate"),
             follows("b", "nonfinite"),
             follows("c", "saturate"),
             deviates,
-        ];
+        ]);
         let expected = [
             "| it | `fp8.encode` | `a`, `c` | conforms: `saturate` |  |",
             "| it | `fp8.encode` | `b` | conforms: `nonfinite` |  |",
@@ -213,9 +166,23 @@ mod tests {
     }
 
     #[test]
-    fn only_the_table_of_the_page_is_replaced() {
-        let page = format!("before\n\n{HEADER}| old |\n\n| other |\n");
-        assert_eq!(with_table(&page, "| new |\n").unwrap(), "before\n\n| new |\n\n| other |\n");
-        assert_eq!(with_table("no table", ""), None);
+    fn a_form_is_listed_once_with_its_dtypes() {
+        let variants = [
+            json!({"dtype": "F32", "format": "nf4"}),
+            json!({"dtype": "F16", "format": "nf4"}),
+            json!({"format": {"element": "uint2", "like": "int4_row"}, "static": true}),
+        ];
+        let expected = "`nf4` (F32 F16), `element=uint2 like=int4_row`/static";
+        assert_eq!(forms(&variants.each_ref()), expected);
+    }
+
+    #[test]
+    fn only_the_rows_of_one_library_are_replaced() {
+        let page = |rows| format!("before\n\n{HEADER}{rows}\n| torch 0 |\n");
+        let old = page("| numpy 1 |\n| torch 1 |\n| torch 1 | more |\n| torchao 1 |\n");
+        let order = ["numpy", "torch", "torchao"];
+        let new = with_rows(&old, "torch", "| torch 2 |\n", &order);
+        assert_eq!(new.unwrap(), page("| numpy 1 |\n| torch 2 |\n| torchao 1 |\n"));
+        assert_eq!(with_rows("no table", "torch", "", &order), None);
     }
 }
