@@ -115,7 +115,8 @@ impl Cases {
         let mut sources: Vec<Case> = Vec::new();
         for class in op.classes(&scope) {
             let is_about_shapes = class.name.ends_with("sizes") || class.name == VIEWS;
-            let is_usable = class.effort == Effort::Seeded && class.len() > 0 && !is_about_shapes;
+            let is_small = matches!(class.effort, Effort::Seeded | Effort::Fixed);
+            let is_usable = is_small && class.len() > 0 && !is_about_shapes;
             if !is_usable || self.avoided.contains(&class.name) || sources.len() == count {
                 continue;
             }

@@ -162,6 +162,11 @@ impl Op for F16Error {
         ]
     }
 
+    /// The order of the values changes no output.
+    fn can_have(&self, fault: &str) -> bool {
+        fault != "cached-by-checksum"
+    }
+
     fn workloads(&self) -> Vec<Workload> {
         Workload::matrices(|draw, shape| case(draw.tensor(shape, Draw::weight)))
     }

@@ -83,6 +83,11 @@ impl Op for FileOp {
         (self.of_matrix)(draw, &weights.stored).map(Trial::from)
     }
 
+    /// A file with two bytes exchanged is seldom another valid file.
+    fn can_have(&self, _: &str) -> bool {
+        false
+    }
+
     /// The elements of a file are its bytes.
     fn shape(&self, case: &Case) -> Option<Vec<usize>> {
         Some(vec![case.inputs.get(self.signature().main_input())?.len()])
