@@ -1,4 +1,4 @@
-//! `cargo xtask test` and `cargo xtask lint`.
+//! `cargo xtask test`, `cargo xtask mutants` and `cargo xtask lint`.
 
 use std::process::Command;
 
@@ -6,26 +6,55 @@ use anyhow::Result;
 
 use crate::{build, libtorch, ptx, python, shell};
 
-/// The seeds on which every fault must be caught and every legal variant must pass.
+/// The seeds on which every fault must be caught and every legal variant must pass. The tests try two.
 const MUTANT_SEEDS: &str = "20";
 
-pub(crate) fn test() -> Result<()> {
+const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
+
+/// The targets that run the suite on a backend. They have hundreds of tests, and nextest would start
+/// a process, and load libtorch, for each.
+const CONFORMANCE_TARGETS: [&str; 2] = ["conformance", "suite"];
+
+fn cargo(arguments: &[&str]) -> Result<Command> {
     let mut cargo = libtorch::cargo()?;
-    cargo.args(["test", "--workspace", "--all-features", "--no-fail-fast"]);
-    // Plain `cargo test` ignores the slow tests, and those that need NVIDIA's tools.
-    cargo.args(["--", "--include-ignored"]);
-    shell::run(ptx::with_tools(&mut cargo)?)?;
-    let bitexact = build::release()?;
-    python::test(&bitexact)?;
-    shell::run(Command::new(&bitexact).args(["mutants", "--seeds", MUTANT_SEEDS]))?;
+    ptx::with_tools(cargo.args(arguments).args(EVERYTHING).arg("--no-fail-fast"))?;
+    Ok(cargo)
+}
+
+/// Everything is built once, in the test profile. Plain `cargo test` ignores the slow tests, and those
+/// that need NVIDIA's tools.
+pub(crate) fn test() -> Result<()> {
+    if shell::cargo().args(["nextest", "--version"]).output().is_ok_and(|ran| ran.status.success())
+    {
+        let others = CONFORMANCE_TARGETS.map(|name| format!("not binary(={name})")).join(" and ");
+        shell::run(cargo(&["nextest", "run"])?.args([
+            "--run-ignored=all",
+            "--filterset",
+            &others,
+        ]))?;
+        shell::run(
+            cargo(&["test"])?
+                .args(CONFORMANCE_TARGETS.map(|name| format!("--test={name}")))
+                .args(["--", "--quiet"]),
+        )?;
+        shell::run(&mut cargo(&["test", "--doc"])?)?;
+    } else {
+        eprintln!("cargo-nextest is not installed, so the same tests run more slowly");
+        shell::run(cargo(&["test"])?.args(["--", "--include-ignored"]))?;
+    }
+    let program = format!("bitexact{}", std::env::consts::EXE_SUFFIX);
+    python::test(&shell::target()?.join("debug").join(program))?;
     eprintln!("every test passed");
     Ok(())
 }
 
+pub(crate) fn mutants() -> Result<()> {
+    shell::run(Command::new(build::release()?).args(["mutants", "--seeds", MUTANT_SEEDS]))
+}
+
 pub(crate) fn lint() -> Result<()> {
     shell::run(shell::cargo().args(["fmt", "--all", "--check"]))?;
-    let everything = ["--workspace", "--all-features"];
-    shell::run(libtorch::cargo()?.arg("clippy").args(everything).args([
+    shell::run(libtorch::cargo()?.arg("clippy").args(EVERYTHING).args([
         "--all-targets",
         "--",
         "--deny=warnings",
@@ -33,7 +62,7 @@ pub(crate) fn lint() -> Result<()> {
     shell::run(
         libtorch::cargo()?
             .arg("doc")
-            .args(everything)
+            .args(EVERYTHING)
             .arg("--no-deps")
             .env("RUSTDOCFLAGS", "--deny=warnings"),
     )?;

@@ -31,6 +31,8 @@ enum Task {
     },
     /// Run every test, libtorch's included
     Test,
+    /// Score the quick level against every fault, on 20 seeds
+    Mutants,
     /// Check formatting, lints and documentation, of Rust and of Python
     Lint,
     /// Run the criterion benchmarks
@@ -57,6 +59,7 @@ fn main() -> ExitCode {
         Task::Build => build::release().map(|binary| eprintln!("built {}", binary.display())),
         Task::Report { arguments } => return build::report(&arguments).unwrap_or_else(fail),
         Task::Test => check::test(),
+        Task::Mutants => check::mutants(),
         Task::Lint => check::lint(),
         Task::Bench { arguments } => bench::run(&arguments),
         Task::Ptx => ptx::regenerate(),

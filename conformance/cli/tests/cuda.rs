@@ -32,7 +32,8 @@ fn run_both_with_driver(device: &str) -> (Option<i32>, Value) {
     library[at..][..EMULATOR.len()].copy_from_slice(device.as_bytes());
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("libcuda.so"), library).unwrap();
-    let arguments = ["run", "--backend=cuda", "--backend=cuda-emulated", "--op=lens.mean"];
+    let arguments =
+        ["run", "--backend=cuda", "--backend=cuda-emulated", "--op=lens.mean", "--class=sizes"];
     json(Command::new(BITEXACT).args(arguments).env("LD_LIBRARY_PATH", folder.path()))
 }
 

@@ -85,3 +85,86 @@ def test_misuse_is_named(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("BITEXACT", "./missing")
     with pytest.raises(RuntimeError, match="missing is not a program"):
         bitexact.check(right)
+
+
+@bitexact.kernel("cast.f32_to_f16")
+def only_empty(x: Any) -> Any:
+    if x.size:
+        raise bitexact.Unsupported("not empty")
+    return x.astype(np.float16)
+
+
+@bitexact.kernel("cast.f32_to_f16")
+def only_short(x: Any) -> Any:
+    if x.size > 5000:
+        raise bitexact.Unsupported("too long")
+    return x.astype(np.float16)
+
+
+def test_empty_answers_are_no_pass_and_strict_allows_no_skip() -> None:
+    with pytest.raises(RuntimeError, match="no element of"):
+        bitexact.check(only_empty, classes="sizes")
+    bitexact.check(only_short, classes=["sizes"])
+    with pytest.raises(RuntimeError, match="the run is strict"):
+        bitexact.check(only_short, classes=["sizes"], strict=True)
+
+
+def test_saved_failures_run_again(tmp_path: Path) -> None:
+    with pytest.raises(AssertionError):
+        bitexact.check(truncates, classes="ties")
+    with pytest.raises(AssertionError, match="in cases"):
+        bitexact.check(truncates, classes="cases", cases=tmp_path / "bitexact-failures")
+
+
+def _q8_0(values: Any, rounds: Any) -> Any:
+    blocks = values.reshape(-1, 32)
+    scales = abs(blocks).max(axis=1, keepdims=True) / np.float32(127)
+    codes = rounds(blocks * np.where(scales == 0, 0, 1 / scales)).astype(np.int8)
+    packed = np.hstack([scales.astype(np.float16).view(np.uint8), codes.view(np.uint8)])
+    return packed.reshape(len(values), values.shape[1] // 32 * 34)
+
+
+def _away(z: Any) -> Any:
+    return np.trunc(z) + np.sign(z) * (abs(z - np.trunc(z)) >= 0.5)
+
+
+def _from_bf16(bits: Any) -> Any:
+    assert bits.dtype == np.uint16 and bits.shape[1] % 128 == 0
+    return (bits.astype(np.uint32) << np.uint32(16)).view(np.float32)
+
+
+LIMITS = {"rank": [2], "multiple": {"columns": 128}, "max": {"elements": 2**16}}
+Q8_0 = {"type": "q8_0"}
+
+
+@bitexact.kernel("gguf.quantize", offers=Q8_0, dtypes=["BF16"], limits=LIMITS)
+def q8_0_from_bf16(values: Any) -> Any:
+    return _q8_0(_from_bf16(values), _away)
+
+
+@bitexact.kernel("gguf.quantize", offers=Q8_0, dtypes=np.float16, limits=LIMITS)
+def q8_0_from_f16(values: Any) -> Any:
+    assert values.dtype == np.float16
+    return _q8_0(values.astype(np.float32), _away)
+
+
+@bitexact.kernel("gguf.quantize", offers=Q8_0, dtypes="BF16", limits=LIMITS)
+def q8_0_with_ties_to_even(values: Any) -> Any:
+    return _q8_0(_from_bf16(values), np.rint)
+
+
+@bitexact.kernel("gguf.dequantize", offers={"type": ["q8_0", "q9_z"]})
+def offers_an_unknown_type(blocks: Any) -> Any:
+    return blocks
+
+
+def test_each_function_gets_the_cases_of_its_own_offer() -> None:
+    bitexact.check(q8_0_from_bf16, q8_0_from_f16, strict=True)
+    with pytest.raises(AssertionError, match="dialect=neon"):
+        bitexact.check(q8_0_with_ties_to_even)
+    with pytest.raises(RuntimeError, match="q9_z"):
+        bitexact.check(offers_an_unknown_type)
+
+
+def test_kernels_of_the_first_release_still_pass() -> None:
+    bitexact.check(Path(__file__).with_name("released_kernel.py"), level="quick", timeout=60)

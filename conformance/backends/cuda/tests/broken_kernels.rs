@@ -19,7 +19,8 @@ fn edited(module: &str, file: &str, from: &str, to: &str) -> String {
 /// Runs the quick level of `op`. Some failure's message or diagnosis must hold all of `signs`.
 #[track_caller]
 fn assert_caught(ptx: String, op: &str, signs: &[&str]) {
-    let open = move || Ok(Cuda::emulated().unwrap().with_ptx(ptx.clone()));
+    let open =
+        move || Ok(Cuda::emulated().unwrap().with_ptx(ptx.clone()).with_max_elements(1 << 18));
     let options = Options { ops: vec![op.to_owned()], ..Options::default() };
     let report = run(&[Candidate::new("broken", open)], &options, &mut |_| {}).unwrap();
     let report = serde_json::to_value(report).unwrap();

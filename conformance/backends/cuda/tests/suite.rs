@@ -9,5 +9,6 @@ fn main() -> ExitCode {
         eprintln!("skipped: the stand-in driver works only on Linux");
         return ExitCode::SUCCESS;
     }
-    bitexact_suite::Harness::new().backend(|| Cuda::emulated().unwrap()).run()
+    let open = || Cuda::emulated().unwrap().with_max_elements(1 << 18);
+    bitexact_suite::Harness::new().backend(open).run()
 }

@@ -6,30 +6,33 @@ use bitexact_api::{Backend, BackendError, Case, Info, Tensors, View};
 use bitexact_backend_simd::{Kernels, SimdBackend};
 use bitexact_suite::Harness;
 
-/// Answers each case on one thread with aligned slices, and on several with misaligned ones.
-struct BothWays(Kernels);
+/// Answers each case with every instruction set: on one thread with aligned slices, and on several
+/// with misaligned ones. They must all agree, so that the oracle need answer only once.
+struct EveryWay(Vec<Kernels>);
 
-impl Backend for BothWays {
+impl Backend for EveryWay {
     fn info(&self) -> Info {
-        let mut info = SimdBackend::new(self.0).info();
-        info.name = self.0.instruction_set().to_string().to_lowercase();
-        info
+        SimdBackend::default().info()
     }
 
     fn run(&mut self, case: &Case) -> Result<Tensors, BackendError> {
-        let [aligned, misaligned] = [(1, None), (3, Some(View::Offset))].map(|(threads, view)| {
-            let mut case = case.clone();
-            case.view = view;
-            SimdBackend::new(self.0.with_threads(threads)).run(&case)
-        });
-        if aligned != misaligned {
-            return Err(BackendError::Error("threads or alignment changed the answer".to_owned()));
+        let answer = SimdBackend::default().run(case);
+        for kernels in &self.0 {
+            for (threads, view) in [(1, None), (3, Some(View::Offset))] {
+                let mut case = case.clone();
+                case.view = view;
+                if SimdBackend::new(kernels.with_threads(threads)).run(&case) != answer {
+                    let set = kernels.instruction_set();
+                    return Err(BackendError::Error(format!(
+                        "{set} gives another answer, with {threads} threads and the view {view:?}"
+                    )));
+                }
+            }
         }
-        misaligned
+        answer
     }
 }
 
 fn main() -> ExitCode {
-    let add = |harness: Harness, kernels| harness.backend(move || BothWays(kernels));
-    Kernels::available().into_iter().fold(Harness::new(), add).run()
+    Harness::new().backend(|| EveryWay(Kernels::available())).run()
 }

@@ -4,8 +4,10 @@
 
 mod kernel;
 mod protocol;
+mod released;
 mod reports;
 mod usage;
+mod verdicts;
 
 use std::fs;
 use std::path::PathBuf;
@@ -102,8 +104,10 @@ fn main() -> ExitCode {
     {
         return kernel::serve(act);
     }
-    let tests =
-        [protocol::TESTS, reports::TESTS, usage::TESTS].concat().into_iter().map(|(name, test)| {
+    let tests = [protocol::TESTS, released::TESTS, reports::TESTS, usage::TESTS, verdicts::TESTS]
+        .concat()
+        .into_iter()
+        .map(|(name, test)| {
             Trial::test(name, move || {
                 test();
                 Ok(())

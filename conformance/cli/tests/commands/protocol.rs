@@ -43,6 +43,7 @@ fn a_wrong_kernel_is_named_and_its_replay_line_works() {
     let pasted = Command::new("sh")
         .arg("-c")
         .arg(format!("'{}' replay {line}", env!("CARGO_BIN_EXE_bitexact")))
+        .current_dir(folder.path(""))
         .output()
         .unwrap();
     assert_eq!(pasted.status.code(), Some(1), "{pasted:?}");
@@ -50,7 +51,7 @@ fn a_wrong_kernel_is_named_and_its_replay_line_works() {
     let path = line.split(' ').next().unwrap();
     folder.run(&format!("replay {path} @right")).exits(0);
     folder.run(&format!("replay {path} --backend half")).exits(0);
-    let file = Container::from_bytes(&fs::read(path).unwrap()).unwrap();
+    let file = Container::from_bytes(&fs::read(folder.path(path)).unwrap()).unwrap();
     let [x, expected, got] = ["in.x", "out.y", "got.y"].map(|name| &file.tensors[name]);
     assert_eq!(
         (x.len(), got.bits(0), expected.bits(0)),
@@ -107,7 +108,7 @@ fn no_greeting_or_no_answer_cannot_be_checked() {
 }
 
 #[track_caller]
-fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
+pub(crate) fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
         assert!(start.elapsed() < Duration::from_secs(30), "waited in vain for {what}");
@@ -130,13 +131,16 @@ fn assert_processes_are_gone(folder: &Folder) {
 fn a_hang_times_out_and_leaves_no_process() {
     let folder = Folder::new();
     let report = folder
-        .run("run @hangs --timeout 2 --json")
+        .run("run @hangs --timeout 2 --class sizes --class golden --json")
         .exits(1)
         .says("did not reply within 2 s")
         .json();
     assert_eq!(report["complete"], false);
-    let golden = report["backends"][0]["ops"][0]["classes"].as_array().unwrap().last().unwrap();
-    assert_eq!((&golden["class"], &golden["status"]), (&"golden".into(), &"passed".into()));
+    let classes = report["backends"][0]["ops"][0]["classes"].as_array().unwrap();
+    assert_eq!(
+        classes.iter().find(|class| class["class"] == "golden").unwrap()["status"],
+        "passed"
+    );
     assert_processes_are_gone(&folder);
 }
 
@@ -166,6 +170,7 @@ fn ctrl_c_leaves_no_process_and_an_incomplete_report() {
         (&false.into(), &false.into(), &0.into())
     );
     assert!(report["summary"]["passed"].as_u64() > Some(0));
+    assert!(folder.read("out/report.md").contains("◐ partial"));
     assert!(
         folder.read("out/report.html").contains("Incomplete: interrupted")
             && folder.read("out/junit.xml").contains("<error")

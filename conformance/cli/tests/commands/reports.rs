@@ -83,7 +83,10 @@ fn verdicts(report: &Value) -> Vec<String> {
 }
 
 fn merged_shards_give_the_verdicts_of_one_run() {
-    let (folder, run) = (Folder::new(), "run @truncates --backend half --op cast.*bf16* --seed 5");
+    let (folder, run) = (
+        Folder::new(),
+        "run @truncates --backend half --op cast.*bf16* --seed 5 --class *[!e] --class successive",
+    );
     let whole = folder.run(&format!("{run} --json")).exits(1).json();
     for shard in 1..=3 {
         folder.run(&format!("{run} --shard {shard}/3 --report s{shard}")).exits(1);
@@ -92,7 +95,7 @@ fn merged_shards_give_the_verdicts_of_one_run() {
                 < whole["summary"]["passed"].as_u64()
         );
     }
-    folder.run("report merge s3 s1 s2 --output all").exits(1).says("/all/failures/");
+    folder.run("report merge s3 s1 s2 --output all").exits(1).says("replay all/failures/");
     let merged = folder.report("all");
     assert_eq!(
         (verdicts(&merged), &merged["summary"], &merged["complete"]),
@@ -166,7 +169,9 @@ fn evidence_is_judged_again() {
     folder.run("run @truncates --report bad --evidence").exits(1);
     folder.run("golden check bad/evidence").exits(1);
 
-    folder.run("run --backend simd --op state.scan --shard 1/4 --report scan --evidence").exits(0);
+    folder
+        .run("run --backend simd --op state.scan --class bounded-tiny --report scan --evidence")
+        .exits(0);
     folder.run("golden check scan").exits(0);
     let classes = folder.report("scan")["backends"][0]["ops"][0]["classes"].clone();
     let bounded = classes

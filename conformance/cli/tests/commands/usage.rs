@@ -90,7 +90,7 @@ fn a_checkpoints_own_values_reach_the_kernel() {
             .with("steps", Tensor::scalar(3i64)),
     );
 
-    let report = folder.run("run --backend simd --op state.* --op b93.* --op lens.* --tensors model.safetensors --json").exits(0).json();
+    let report = folder.run("run --backend simd --op state.* --op b93.* --op lens.* --class checkpoint --class views --tensors model.safetensors --json").exits(0).json();
     assert_eq!(
         (
             &report["checkpoint"]["tensors"],

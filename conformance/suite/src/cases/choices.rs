@@ -107,18 +107,24 @@ impl Cases {
         self.avoided.iter().all(|name| name != VIEWS)
     }
 
-    /// One small valid case from each of the first `count` aimed classes, the plainest first. They
+    /// One small valid case from the plainest class, and from others up to `count` in all. They
     /// have the choice's attributes, dtype and values, but any shape.
     pub(super) fn sources(&self, choice: &Choice, count: usize, draw: &mut Draw) -> Vec<Case> {
         let (op, scope) = (self.op(), self.scope_of(choice));
         aim(draw, op, &scope);
-        let mut sources: Vec<Case> = Vec::new();
-        for class in op.classes(&scope) {
+        let mut classes = op.classes(&scope);
+        classes.retain(|class| {
             let is_about_shapes = class.name.ends_with("sizes") || class.name == VIEWS;
             let is_small = matches!(class.effort, Effort::Seeded | Effort::Fixed);
-            let is_usable = is_small && class.len() > 0 && !is_about_shapes;
-            if !is_usable || self.avoided.contains(&class.name) || sources.len() == count {
-                continue;
+            is_small && class.len() > 0 && !is_about_shapes && !self.avoided.contains(&class.name)
+        });
+        if (2..classes.len()).contains(&count) {
+            draw.shuffle(&mut classes[1..]);
+        }
+        let mut sources: Vec<Case> = Vec::new();
+        for class in classes {
+            if sources.len() == count {
+                break;
             }
             let index = draw.below(class.len());
             let Ok(Some(trial)) = class.make(draw, index) else { continue };

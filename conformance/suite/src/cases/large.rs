@@ -14,12 +14,19 @@ const ELEMENTS_PER_SHAPE: usize = 1 << 18;
 /// The same for a shape with more rows than a launch axis holds. Each format may have its own launch.
 const ELEMENTS_PER_TALL_SHAPE: usize = 1 << 23;
 
+/// The values in a case for each class that it draws on.
+const VALUES_PER_SOURCE: usize = 2048;
+
 /// The most settings that one shape goes to.
-const REPEATS: usize = 24;
+const REPEATS: usize = 16;
 
 /// The most bytes of inputs and outputs in one case. They keep a quick run within 1 GiB.
 fn byte_ceiling(level: Level) -> usize {
     if level == Level::Quick { 200 << 20 } else { 600 << 20 }
+}
+
+fn is_matrix(op: &dyn Op) -> bool {
+    !matches!(op.signature().form, Form::Axes(_))
 }
 
 /// One case of the class.
@@ -38,9 +45,11 @@ fn slots(cases: &Cases, level: Level) -> Vec<Slot> {
         let is_tall = shape.first().is_some_and(|&rows| rows > 65_535) && shape.len() > 1;
         let budget = if is_tall { ELEMENTS_PER_TALL_SHAPE } else { ELEMENTS_PER_SHAPE };
         // A scan's row stands for a whole state, so its shapes cost more than they seem to.
-        let is_matrix = !matches!(cases.op().signature().form, Form::Axes(_));
-        let repeats =
-            if is_matrix { (budget / len.max(1)).clamp(1, choices.min(REPEATS)) } else { 1 };
+        let repeats = if is_matrix(cases.op()) {
+            (budget / len.max(1)).clamp(1, choices.min(REPEATS))
+        } else {
+            1
+        };
         slots.extend((0..repeats).map(|repeat| Slot { shape: shape.clone(), level, repeat }));
     }
     slots
@@ -49,7 +58,7 @@ fn slots(cases: &Cases, level: Level) -> Vec<Slot> {
 /// The limits, with no more elements than keep a case like `source` under the level's ceiling.
 fn within_ceiling(op: &dyn Op, limits: &Limits, source: &Case, level: Level) -> Option<Limits> {
     let mut limits = limits.clone();
-    if !matches!(op.signature().form, Form::Axes(_)) {
+    if is_matrix(op) {
         let values: usize = op.shape(source)?.iter().product();
         let outputs = op.oracle(source).ok()?;
         let sizes =
@@ -64,7 +73,9 @@ fn within_ceiling(op: &dyn Op, limits: &Limits, source: &Case, level: Level) -> 
 
 fn trial(cases: &Cases, choice: &Choice, slot: &Slot, draw: &mut Draw) -> Option<Trial> {
     let (op, scope) = (cases.op(), cases.scope_of(choice));
-    let sources = cases.sources(choice, usize::MAX, draw);
+    // A small matrix has no room for the values of every class, and making them takes time.
+    let room = slot.shape.iter().product::<usize>() / VALUES_PER_SOURCE;
+    let sources = cases.sources(choice, if is_matrix(op) { room.max(3) } else { usize::MAX }, draw);
     let limits = within_ceiling(op, &scope.limits, sources.first()?, slot.level)?;
     let shape = op.fit(&sources[0], &slot.shape, &limits, draw)?;
     // Aimed values that are each valid may not be so together, and then plain ones have to do.

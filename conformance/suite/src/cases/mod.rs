@@ -29,6 +29,9 @@ pub(crate) const CHECKPOINT: &str = "checkpoint";
 /// One case that shows that an op is answered, for a part of a run that has compared nothing.
 pub(crate) const IS_ANSWERED: &str = "is-answered";
 
+/// A trial with the name of its class.
+type Named = (String, Trial);
+
 /// The generators of one op for one backend. Clones share what a probe has found.
 #[derive(Clone)]
 pub(crate) struct Cases {
@@ -38,17 +41,31 @@ pub(crate) struct Cases {
     avoided: Vec<String>,
     /// The choices that the backend does not decline, once it has been asked.
     answered: Arc<OnceLock<Vec<Choice>>>,
+    /// The small trials of the first seeds, if they are kept for use with many kernels.
+    kept: Option<Arc<[OnceLock<Vec<Named>>; 3]>>,
 }
 
 impl Cases {
     pub(crate) fn new(offered: Offered) -> Self {
         let scopes = Arc::new(offered.scopes());
-        Self { offered: Arc::new(offered), scopes, avoided: Vec::new(), answered: Arc::default() }
+        Self {
+            offered: Arc::new(offered),
+            scopes,
+            avoided: Vec::new(),
+            answered: Arc::default(),
+            kept: None,
+        }
     }
 
     /// For the kernels of the fault catalogue.
     pub(crate) fn of_catalogue(op: &'static dyn Op) -> Self {
         Self::new(Offered::of_catalogue(op))
+    }
+
+    /// Makes the small trials of seeds 0 to 2 only once, with the oracle's answers.
+    #[cfg(test)]
+    pub(crate) fn keeping_trials(self) -> Self {
+        Self { kept: Some(Arc::default()), ..self }
     }
 
     pub(crate) fn op(&self) -> &'static dyn Op {
@@ -88,12 +105,16 @@ impl Cases {
     }
 
     /// The trials of the quick level, with their classes' names, apart from the large ones.
-    pub(crate) fn small_trials(&self, seed: u64) -> impl Iterator<Item = (String, Trial)> {
+    pub(crate) fn small_trials(&self, seed: u64) -> Box<dyn Iterator<Item = Named> + '_> {
         let op = self.op().name();
         let small = self.classes().into_iter().filter(|class| class.name != LARGE);
-        small.flat_map(move |class| {
+        let made = small.flat_map(move |class| {
             class.quick_trials(op, seed).map(move |trial| (class.name.clone(), trial))
-        })
+        });
+        match self.kept.as_ref().and_then(|kept| kept.get(seed as usize)) {
+            Some(kept) => Box::new(kept.get_or_init(|| made.collect()).iter().cloned()),
+            None => Box::new(made),
+        }
     }
 
     /// The large trials of the quick level, smallest first.

@@ -15,6 +15,7 @@ use crate::cases::Cases;
 use crate::catalogue;
 use crate::exec::is_interrupted;
 use crate::judge::{Failed, Kind, Verdict, as_judged, judge};
+use crate::op::floats::forgiven;
 use crate::op::signature::bare;
 use crate::op::sizes::cross;
 use crate::op::{Answer, Contract, Kernel, Op, Trial, Variant, with_attrs};
@@ -51,9 +52,9 @@ fn dialects(op: &dyn Op) -> Vec<Variant> {
     choices.into_iter().skip(1).map(variant).collect()
 }
 
-/// Every fault that can be named, and listed as an expected failure.
+/// Everything that an expected failure can name.
 pub(crate) fn known_faults(op: &dyn Op) -> Vec<Variant> {
-    dialects(op).into_iter().chain(catalogue::variants(op)).filter(Variant::is_fault).collect()
+    dialects(op).into_iter().chain(catalogue::variants(op)).collect()
 }
 
 /// Whether a variant could have given this answer. Errors and refusals of valid input are failures
@@ -64,7 +65,11 @@ fn explains(op: &dyn Op, variant: &Variant, trial: &Trial, case: &Case, answer: 
     }
     let Ok(got) = as_judged(op, trial, case, answer.clone()) else { return true };
     let model = as_judged(op, trial, case, variant.answer(op, trial, case));
-    model.is_ok_and(|model| op.alike(case, &model, &got))
+    // The fault may make a subnormal where the oracle has none, and the kernel then flushes it.
+    model.is_ok_and(|model| match trial.without.is_lenient() {
+        true => op.alike(case, &model, &forgiven(op, case, trial.without, &model, got)),
+        false => op.alike(case, &model, &got),
+    })
 }
 
 /// Whether a variant gives the very outputs of a failure.
@@ -115,7 +120,7 @@ pub(crate) fn name_fault(
             && failures.iter().any(|failed| fails_alike(op, variant, failed))
     };
     let mut faults = known_faults(op);
-    faults.retain(|fault| fault.recognisable);
+    faults.retain(|fault| fault.is_fault() && fault.recognisable);
     let singles: Vec<Variant> = faults.iter().filter(|fault| fits(fault)).cloned().collect();
     let mut contradictions = Vec::new();
     let confirmed = confirm(suspect, singles, &mut contradictions, kernel)?;

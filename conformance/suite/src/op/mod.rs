@@ -24,6 +24,7 @@ pub(crate) use self::draw::Draw;
 pub(crate) use self::floats::Without;
 pub(crate) use self::limits::Limits;
 pub(crate) use self::scope::Scope;
+use self::signature::Attr;
 pub(crate) use self::signature::{Form, OfferedValues, Signature};
 pub(crate) use self::tile::{Steps, Tiling};
 pub(crate) use self::trial::{Contract, Law, Trial};
@@ -118,10 +119,11 @@ pub(crate) trait Op: Sync {
     /// What the kernels of the fault catalogue offer. Faults that need another dtype need it here.
     fn catalogue_offers(&self) -> Vec<Offer> {
         let signature = self.signature();
-        let choices = signature.attrs.iter().filter(|attr| !attr.choices().is_empty());
-        vec![choices.fold(Offer::new(self.name()), |offer, attr| {
-            offer.with_attr(attr.name, attr.choices())
-        })]
+        let has_new = |attr: &&Attr| attr.choices().iter().any(|value| attr.needs_offer(value));
+        let plain = Offer::new(self.name());
+        let with_new = (signature.attrs.iter().filter(has_new))
+            .fold(plain.clone(), |offer, attr| offer.with_attr(attr.name, attr.choices()));
+        vec![plain, with_new]
     }
 
     /// Whether one of the faults that all ops share would show in this op's outputs.

@@ -243,10 +243,11 @@ impl Report {
     }
 
     /// Adds the suite's score against its own faults, for the ops that ran. It changes no verdict.
-    /// Among shards only the first has it, and an interrupted run has none.
+    /// Among shards only the first has it, and a run that was interrupted or had only some classes has none.
     pub fn add_mutation_score(&mut self, shows_progress: bool) {
         let ops: Vec<String> = self.ops().into_iter().map(str::to_owned).collect();
-        if self.finished && !ops.is_empty() && self.shard.is_none_or(|shard| shard.index == 1) {
+        let is_whole = self.finished && self.class_globs.is_empty();
+        if is_whole && !ops.is_empty() && self.shard.is_none_or(|shard| shard.index == 1) {
             self.mutants = mutation_score(&ops, self.seed, 1, shows_progress).ok();
         }
     }

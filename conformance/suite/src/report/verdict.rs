@@ -156,12 +156,11 @@ impl Report {
             match &backend.unavailable {
                 Some(reason) => problems.push(format!("{} is unavailable: {reason}", backend.name)),
                 None if self.finished && backend.ops.is_empty() => {
+                    let classes =
+                        if self.class_globs.is_empty() { "" } else { " with a selected class" };
                     let left_out =
-                        backend.left_out.first().map(|what| format!(" (left out: {what})"));
-                    let hint = left_out.unwrap_or_else(|| {
-                        if self.class_globs.is_empty() { "" } else { " with a selected class" }
-                            .to_owned()
-                    });
+                        backend.left_out.iter().map(|what| format!("; left out: {what}"));
+                    let hint = classes.to_owned() + &left_out.collect::<String>();
                     problems.push(format!("{} offers none of the selected ops{hint}", backend.name))
                 }
                 None => {}

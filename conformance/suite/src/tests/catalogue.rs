@@ -1,5 +1,7 @@
 //! The catalogue's faults are caught and named, and no other mistake is given one of their names.
 
+use std::collections::BTreeMap;
+
 use bitexact_api::{Case, Tensor, Tensors, f16};
 use rayon::prelude::*;
 
@@ -10,18 +12,49 @@ use crate::judge::{Verdict, judge};
 use crate::mutants::mutation_score;
 use crate::op::variant::{edited, with_output};
 use crate::op::{Op, Variant};
-use crate::ops;
+use crate::run::select_ops;
 use crate::tool::CastDiagnosis;
+use crate::{catalogue, ops};
+
+/// The faults and legal variants of each family of ops. A variant that goes missing must be noticed.
+#[test]
+fn the_catalogue_has_all_of_its_variants() {
+    let mut counts: BTreeMap<&str, [usize; 2]> = BTreeMap::new();
+    for &op in ops::all() {
+        let family = counts.entry(op.name().split('.').next().unwrap()).or_default();
+        for variant in catalogue::variants(op) {
+            family[usize::from(!variant.is_fault())] += 1;
+        }
+    }
+    let row = |(family, [faults, legal]): (&str, [usize; 2])| {
+        format!("{family}: {faults} faults, {legal} legal\n")
+    };
+    insta::assert_snapshot!(counts.into_iter().map(row).collect::<String>());
+}
+
+fn assert_full_score(globs: &[&str], seeds: u64) {
+    let globs: Vec<String> = globs.iter().map(|&glob| glob.to_owned()).collect();
+    let score = mutation_score(&globs, 1000, seeds, false).unwrap();
+    let variants = select_ops(&globs).unwrap().into_iter().flat_map(catalogue::variants);
+    assert_eq!(score.total, variants.filter(Variant::is_fault).count());
+    assert!(score.passed(), "{}", score.to_terminal());
+}
 
 #[test]
-fn quick_catches_every_fault_with_no_false_alarm() {
-    let score = mutation_score(&[], 1000, 1, false).unwrap();
-    assert!(score.passed() && score.total >= 60, "{}", score.to_terminal());
+fn quick_catches_every_fault_of_a_cast_with_no_false_alarm() {
+    assert_full_score(&["cast.f32_to_bf16"], 1);
+}
+
+#[test]
+#[ignore = "takes minutes; `cargo xtask test` runs it"]
+fn quick_catches_every_fault_on_two_seeds_with_no_false_alarm() {
+    assert_full_score(&[], 2);
 }
 
 /// The name that diagnosis gives to a kernel with this fault, from its first failure.
-fn diagnosis_of(op: &'static dyn Op, fault: &Variant) -> Option<String> {
-    let (cases, kernel) = (Cases::of_catalogue(op), &mut |case: &Case| fault.run(op, case));
+fn diagnosis_of(cases: &Cases, fault: &Variant) -> Option<String> {
+    let op = cases.op();
+    let kernel = &mut |case: &Case| fault.run(op, case);
     let trials = cases.small_trials(0).map(|(_, trial)| trial).chain(cases.large_trials(0));
     let mut trials = trials.filter(|trial| {
         (fault.validates || !trial.is_refusal()) && !fault.is_idle(op, &trial.case)
@@ -29,34 +62,37 @@ fn diagnosis_of(op: &'static dyn Op, fault: &Variant) -> Option<String> {
     let failed = trials.find_map(|trial| {
         if let Verdict::Failed(failed) = judge(op, &trial, kernel) { Some(failed) } else { None }
     })?;
-    let suspect = Suspect { cases: &cases, validates: fault.validates, seed: 0 };
+    let suspect = Suspect { cases, validates: fault.validates, seed: 0 };
     name_fault(suspect, &[&failed], kernel).map(|named| named.id)
 }
 
-fn assert_each_fault_is_named(ops: &[&'static dyn Op]) {
-    let faults: Vec<_> = ops
-        .iter()
-        .flat_map(|&op| {
-            op.variants().into_iter().filter(Variant::is_fault).map(move |fault| (op, fault))
-        })
-        .collect();
-    let misnamed = faults.par_iter().with_max_len(1).filter_map(|(op, fault)| {
-        let named = diagnosis_of(*op, fault);
-        (named.as_ref() != fault.recognisable.then_some(&fault.id))
-            .then(|| format!("{} {} is named {named:?}", op.name(), fault.id))
-    });
-    assert_eq!(misnamed.collect::<Vec<_>>(), [""; 0]);
+/// The faults of size are the same code for every op, and each needs the large cases, so they are
+/// named only on the ops in `with_sizes`.
+fn assert_each_fault_is_named(ops: &[&'static dyn Op], with_sizes: &[&str]) {
+    let mut misnamed = Vec::new();
+    for &op in ops {
+        let cases = Cases::of_catalogue(op).keeping_trials();
+        let mut faults = catalogue::variants(op);
+        let has_sizes = with_sizes.contains(&op.name());
+        faults.retain(|fault| fault.is_fault() && (has_sizes || !fault.depends_on_shape()));
+        misnamed.par_extend(faults.par_iter().with_max_len(1).filter_map(|fault| {
+            let named = diagnosis_of(&cases, fault);
+            (named.as_ref() != fault.recognisable.then_some(&fault.id))
+                .then(|| format!("{} {} is named {named:?}", op.name(), fault.id))
+        }));
+    }
+    assert_eq!(misnamed, [""; 0]);
 }
 
 #[test]
 fn each_fault_of_a_cast_is_named() {
-    assert_each_fault_is_named(&[op("cast.f32_to_bf16"), op("cast.f16_to_f32")]);
+    assert_each_fault_is_named(&[op("cast.f32_to_bf16"), op("cast.f16_to_f32")], &[]);
 }
 
 #[test]
 #[ignore = "takes minutes; `cargo xtask test` runs it"]
 fn each_fault_of_every_op_is_named() {
-    assert_each_fault_is_named(ops::all());
+    assert_each_fault_is_named(ops::all(), &["cast.bf16_to_f32", "mx.dequantize"]);
 }
 
 #[test]
@@ -143,7 +179,7 @@ fn a_scan_fault_is_named_under_other_legal_arithmetic_but_a_near_miss_is_not() {
             let a = case.vector::<f32>("A")?.iter().map(|&a| change(a)).collect();
             legal.run(scan, &case.clone().with_input("A", Tensor::vector(a)))
         };
-        diagnosis_of(scan, &Variant::fault("outside", "", "", kernel))
+        diagnosis_of(&Cases::of_catalogue(scan), &Variant::fault("outside", "", "", kernel))
     };
     assert_eq!(with_a(|_| 0.0).as_deref(), Some("no-decay"));
     assert_eq!(with_a(|a| f16::from_f32(a).to_f32()), None);

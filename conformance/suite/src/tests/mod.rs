@@ -3,17 +3,24 @@
 mod catalogue;
 mod generators;
 mod golden;
+mod large;
+mod messages;
+mod offers;
 mod running;
+mod verdicts;
 
 use std::sync::Arc;
 
-use bitexact_api::{Backend, Case, Info};
+use bitexact_api::{Backend, Case, Info, Offer};
 
 use crate::cases::Cases;
 use crate::op::{Answer, Class, Op, Variant};
 use crate::ops;
 use crate::report::{OpReport, Report};
 use crate::run::{Candidate, Options, run};
+
+/// Globs that match every class but `large`.
+const SMALL: [&str; 2] = ["*[!e]", "*[!g]e"];
 
 fn op(name: &str) -> &'static dyn Op {
     ops::named(name).unwrap()
@@ -46,12 +53,28 @@ impl Fake {
         fake
     }
 
+    fn oracle(name: &'static str) -> Self {
+        Self::new(name, move |case| op(name).oracle(case))
+    }
+
+    fn offering(mut self, offers: impl IntoIterator<Item = Offer>) -> Self {
+        self.info.offers.extend(offers);
+        self
+    }
+
+    /// The report of some classes only, for tests that need no large cases.
+    fn report_on(self, classes: &[&str]) -> Report {
+        let classes = classes.iter().map(|&glob| glob.to_owned()).collect();
+        self.report_with(&Options { classes, ..Options::default() })
+    }
+
     fn report_with(self, options: &Options) -> Report {
         run(&[Candidate::new("fake", move || Ok(self.clone()))], options, &mut |_| {}).unwrap()
     }
 
+    /// The report of every class but `large`, which has tests of its own.
     fn report(self) -> Report {
-        self.report_with(&Options::default())
+        self.report_on(&SMALL)
     }
 
     fn op_report(self) -> OpReport {

@@ -1,6 +1,6 @@
 //! The runner's verdicts: what counts as a pass, a failure, a skip, and an expected failure.
 
-use bitexact_api::{BackendError, Case, Tensor, Tensors};
+use bitexact_api::{BackendError, Case, Offer, Tensor, Tensors};
 
 use super::{Fake, op, variant};
 use crate::expect::Expectations;
@@ -138,7 +138,8 @@ fn expecting(toml: &str, fault: &str) -> Report {
             .unwrap(),
         ..Options::default()
     };
-    Fake::of_variant(widen, variant(widen, fault)).report_with(&options)
+    let small = Offer::new(widen.name()).with_max("elements", 1 << 16);
+    Fake::of_variant(widen, variant(widen, fault)).offering([small]).report_with(&options)
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn both_nan(difference: &Difference<'_>) -> bool {
     [difference.expected, difference.got].iter().all(|&bits| f32::from_bits(bits as u32).is_nan())
 }
 
-/// A trial of `decoder` on what the standard's dialect of `encoder` makes of real weights.
+/// A trial of `decoder` on what the default dialect of `encoder` makes of real weights.
 fn on_encoded_weights(
     decoder: &dyn Op,
     encoder: &dyn Op,

@@ -144,7 +144,7 @@ impl<S: Copy + Send + Sync + 'static> Settings<S> {
         })
     }
 
-    /// The usual matrices for the first setting, and the middle one for the standard's dialect
+    /// The usual matrices for the first setting, and the middle one for the default dialect
     /// of each other value of `attr`.
     pub(super) fn workloads(&self, attr: &str, fill: impl Fill<S>) -> Vec<Workload> {
         let mut settings = self.distinct.clone();
