@@ -146,6 +146,19 @@ fn of_size() -> Vec<Variant> {
         ),
         misreads(
             [
+                "8-bit-outer-index",
+                "keeps only 8 bits of the outermost index, from rank 3 on",
+                "Keep the index of an expert or a head in 32 bits.",
+            ],
+            |shape| shape.len() > 2 && shape[0] > 256,
+            |shape| {
+                let stride = len(&shape[1..]);
+                let read = |index: usize| (index * stride..(index + 1) * stride, Some(index % 256 * stride));
+                (256..shape[0]).map(read).collect()
+            },
+        ),
+        misreads(
+            [
                 "grid-capped",
                 "does not process the values from 2^21 on",
                 "A capped or persistent grid needs a loop that steps by the size of the grid.",

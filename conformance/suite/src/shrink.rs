@@ -22,7 +22,10 @@ const ATTEMPTS: usize = 4000;
 const FEW: usize = 24;
 
 /// Above this many bytes of input, each try is slow, so only the likeliest cuts are tried.
-const BULKY: usize = 1 << 18;
+pub(crate) const BULKY: usize = 1 << 18;
+
+/// The elements on each side of a place that hold its whole block, in any format.
+const NEARBY: usize = 256;
 
 struct Shrinker<'a, 'k> {
     op: &'a dyn Op,
@@ -46,6 +49,7 @@ pub(crate) fn shrink(
     }
     let (op, deadline) = (offered.op, Instant::now() + time);
     let mut shrinker = Shrinker { op, offered, kernel, smallest: failed, attempts: 0, deadline };
+    shrinker.isolate();
     shrinker.halves();
     loop {
         let before = shrinker.case();
@@ -62,7 +66,11 @@ pub(crate) fn shrink(
 
 fn with_bits(tensor: &Tensor, indices: Range<usize>, bits: u64) -> Tensor {
     edited(tensor, |bytes, width| {
-        for element in bytes[indices.start * width..indices.end * width].chunks_exact_mut(width) {
+        let bytes = &mut bytes[indices.start * width..indices.end * width];
+        if bits == 0 {
+            return bytes.fill(0);
+        }
+        for element in bytes.chunks_exact_mut(width) {
             element.copy_from_slice(&bits.to_le_bytes()[..width]);
         }
     })
@@ -126,6 +134,23 @@ impl Shrinker<'_, '_> {
             self.smallest = failed;
         }
         is_alike
+    }
+
+    /// Keeps only the values of a bulky input that lie as far through it as a wrong element does through
+    /// its output. That is one try, where halving would take twenty.
+    fn isolate(&mut self) {
+        let Some(place) = self.smallest.mismatch.places.first().filter(|_| self.is_bulky()) else { return };
+        let Some(output) = self.smallest.expected.as_ref().and_then(|all| all.get(&place.output)) else { return };
+        let share = place.index as f64 / output.len() as f64;
+        let mut case = self.case();
+        for (name, input) in self.editable().into_iter().filter(|(_, input)| input.bytes().len() > BULKY / 4) {
+            let middle = (share * input.len() as f64) as usize;
+            let (start, end) = (middle.saturating_sub(NEARBY), input.len().min(middle + NEARBY));
+            let filler = self.op.filler(&name);
+            let cleared = with_bits(&with_bits(&input, 0..start, filler), end..input.len(), filler);
+            case.inputs.insert(name, cleared);
+        }
+        self.keeps(Some(case));
     }
 
     /// Takes most of each axis off a bulky case, the shortest axis first, so that later tries are quick.

@@ -6,6 +6,7 @@ use super::choices::Choice;
 use super::{Cases, LARGE};
 use crate::op::floats::scrubbed;
 use crate::op::limits::Bound;
+use crate::op::sizes::{cross, viewed};
 use crate::op::{Class, Draw, Effort, Form, Level, Limits, Op, Tiling, Trial};
 
 /// Each shape goes to as many settings as make about this many elements.
@@ -35,11 +36,16 @@ struct Slot {
     level: Level,
     /// How many slots of the same shape come before it.
     repeat: usize,
+    view: Option<View>,
 }
 
 fn slots(cases: &Cases, level: Level) -> Vec<Slot> {
     let choices = cases.all_choices().len();
     let mut slots = Vec::new();
+    if level == Level::Quick && cases.may_have_views() {
+        let viewed = cross(&viewed(cases.op().signature().form), &[View::Strided, View::Offset]);
+        slots.extend(viewed.into_iter().map(|(shape, view)| Slot { shape, level, repeat: 0, view: Some(view) }));
+    }
     for shape in cases.op().large_shapes(level) {
         let len: usize = shape.iter().product();
         let is_tall = shape.first().is_some_and(|&rows| rows > 65_535) && shape.len() > 1;
@@ -50,7 +56,7 @@ fn slots(cases: &Cases, level: Level) -> Vec<Slot> {
         } else {
             1
         };
-        slots.extend((0..repeats).map(|repeat| Slot { shape: shape.clone(), level, repeat }));
+        slots.extend((0..repeats).map(|repeat| Slot { shape: shape.clone(), level, repeat, view: None }));
     }
     slots
 }
@@ -100,11 +106,7 @@ pub(super) fn class(cases: &Cases) -> Class {
         let last = if index < quick { quick - 1 } else { all.len() - 1 };
         let choice = &choices[(last - index) % choices.len()];
         Ok(trial(&cases, choice, slot, draw).map(|mut trial| {
-            // A view may turn a fast path off, so only a few of the smaller shapes get one.
-            let is_small = slot.shape.iter().product::<usize>() < 1 << 16;
-            if is_small && slot.shape.len() == 2 && slot.shape[0] < 16 && cases.may_have_views() {
-                trial.case.view = [None, None, Some(View::Strided), Some(View::Offset)][index % 4];
-            }
+            trial.case.view = slot.view;
             trial
         }))
     })

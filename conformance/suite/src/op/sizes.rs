@@ -39,7 +39,7 @@ const MODEL_WIDTHS: [usize; 17] = [
 ];
 
 /// What the quick level adds to those. Each is there for a kind of fault that needs it.
-const QUICK: [&[usize]; 19] = [
+const QUICK: [&[usize]; 27] = [
     // Two large axes, with and without whole tiles.
     &[128, 128],
     &[130, 288],
@@ -55,6 +55,15 @@ const QUICK: [&[usize]; 19] = [
     &[2, 16, 64, 192],
     &[2, 3, 5, 7, 64],
     &[3, 2, 4, 32, 160],
+    // Real counts of experts, heads and tokens, on each leading axis.
+    &[384, 2, 64],
+    &[3, 385, 32],
+    &[1, 8, 3, 128],
+    &[2, 32, 5, 64],
+    &[2, 5, 32, 96],
+    &[260, 2, 3, 32],
+    &[1, 2, 300, 128],
+    &[2, 2, 12, 3, 128],
     // A row as wide as a vocabulary.
     &[3, 151_936],
     // More than 2^21 elements, which is more tiles than a capped grid has blocks.
@@ -66,6 +75,19 @@ const QUICK: [&[usize]; 19] = [
     // Offsets past 2^24. They are odd where they can be, so that an f32 cannot hold them.
     &[4131, 4099],
 ];
+
+/// The shapes that are also sent under each view hint. A stride can be wrong on any axis.
+const VIEWED: [&[usize]; 6] =
+    [&[5, 768], &[130, 288], &[128, 128], &[3, 5, 96], &[2, 3, 4, 64], &[2, 2, 3, 2, 32]];
+
+pub(crate) fn viewed(form: Form) -> Vec<Vec<usize>> {
+    let shapes = VIEWED.into_iter().map(<[_]>::to_vec);
+    match form {
+        Form::Axes(_) => Vec::new(),
+        Form::Rows(width) => shapes.map(|shape| in_rows_of(shape, width)).collect(),
+        _ => shapes.collect(),
+    }
+}
 
 /// What the full level adds.
 const FULL: [&[usize]; 11] = [

@@ -202,6 +202,18 @@ impl Failure {
         }
     }
 
+    /// Whether it is most likely the same mistake as a graver one. An element that is never written, or
+    /// that is read from the wrong place, has each flaw in turn as the right value changes.
+    pub(super) fn echoes(&self, graver: &Self) -> bool {
+        let (Some(own), Some(other)) = (self.differences.first(), graver.differences.first()) else {
+            return false;
+        };
+        let needs_a_size = |failure: &Self| failure.inputs.iter().any(|input| input.shape.iter().product::<usize>() > 256);
+        self.diagnosis.is_none()
+            && (own.actual == other.actual || own.index == other.index && own.index.iter().sum::<usize>() > 0
+                || needs_a_size(self) && needs_a_size(graver))
+    }
+
     pub(crate) fn saved_as(&mut self, path: &Path, [flag, backend]: &[String; 2]) {
         let path = path.to_string_lossy();
         self.replay = Some(shell_words::join(["bitexact", "replay", &path, flag, backend]));

@@ -339,12 +339,14 @@ impl OpReport {
             .flat_map(|class| class.failures().map(move |failure| (class, failure)))
             .collect();
         all.sort_by_key(|(_, failure)| (failure.replay.is_none(), failure.size()));
+        let has_replays = all.first().is_some_and(|(_, failure)| failure.replay.is_some());
         let mut seen = BTreeSet::new();
-        all.retain(|(_, failure)| seen.insert(failure.distinction()));
+        all.retain(|(_, failure)| (failure.replay.is_some() || !has_replays) && seen.insert(failure.distinction()));
         all.sort_by_key(|(_, failure)| {
             (failure.diagnosis.is_none(), std::cmp::Reverse(failure.flaw))
         });
-        all
+        let is_echo = |index: usize| all[..index].iter().any(|(_, graver)| all[index].1.echoes(graver));
+        (0..all.len()).filter(|&index| !is_echo(index)).map(|index| all[index]).collect()
     }
 
     /// The failure to show for the whole op.

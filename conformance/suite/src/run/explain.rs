@@ -16,7 +16,7 @@ use crate::exec::is_interrupted;
 use crate::judge::{Failed, Kind};
 use crate::op::{Kernel, Op};
 use crate::report::{Diagnosis, Failure};
-use crate::shrink::shrink;
+use crate::shrink::{BULKY, shrink};
 use crate::{case_file, disk, text};
 
 /// The time for shrinking an op's first failure. Each further one gets a tenth of it.
@@ -60,15 +60,22 @@ fn examples(outcomes: &mut [Outcome]) -> Vec<Example> {
     examples
 }
 
-fn shrink_all(cases: &Cases, examples: &mut [Example], kernel: &mut Kernel<'_>) {
-    let needs_earlier_calls =
-        examples.iter().all(|example| !example.smallest.trial.before.is_empty());
-    for (turn, example) in examples.iter_mut().enumerate().filter(|_| !needs_earlier_calls) {
-        let time = if turn == 0 { SHRINK_TIME } else { SHRINK_TIME / 10 };
+fn shrink_all(cases: &Cases, examples: &mut Vec<Example>, kernel: &mut Kernel<'_>) {
+    if examples.iter().all(|example| !example.smallest.trial.before.is_empty()) {
+        return;
+    }
+    let mut shrink_one = |example: &mut Example, time| {
         let mut alone = example.smallest.clone();
         alone.trial.before.clear();
         example.smallest = shrink(&cases.offered, alone, kernel, time);
+    };
+    shrink_one(&mut examples[0], SHRINK_TIME);
+    // A failure that needs a large case shows every flaw, and each would take as long again.
+    let is_bulky = |example: &Example| input_bytes(&example.smallest.trial.case) > BULKY;
+    if is_bulky(&examples[0]) {
+        examples.retain(|example| example.is_main || !is_bulky(example));
     }
+    examples[1..].iter_mut().for_each(|example| shrink_one(example, SHRINK_TIME / 10));
 }
 
 /// Gives back their earlier calls to failures that do not happen without them.

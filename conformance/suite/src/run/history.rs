@@ -1,8 +1,9 @@
 //! Failures that need earlier calls. A replay starts a new backend, so it has to hold those calls.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use bitexact_api::Case;
+use bitexact_api::{Case, Tensor};
 
 use super::{Candidate, call};
 use crate::diagnose::input_bytes;
@@ -79,7 +80,14 @@ pub(super) fn recovered(
     let repeat = |before: &[Case]| repeated(candidate, op, failed, before);
     let own = &failed.trial.before;
     let previous = &earlier[earlier.len().saturating_sub(1)..];
-    let mut best = [own, previous, &[&earlier[..], own].concat()].into_iter().find_map(repeat)?;
+    // A cache is filled by the first call that has its key, which is often the shape of one input.
+    let inputs = failed.trial.case.inputs.iter();
+    let first_alike = |(name, input): (&str, &Tensor)| {
+        earlier.iter().position(|case| case.inputs.get(name).is_some_and(|old| old.shape() == input.shape()))
+    };
+    let places: BTreeSet<usize> = inputs.filter_map(first_alike).collect();
+    let alike: Vec<Case> = places.into_iter().map(|place| earlier[place].clone()).collect();
+    let mut best = [own, previous, &alike, &[&earlier[..], own].concat()].into_iter().find_map(repeat)?;
     while best.trial.before.len() > 1 && Instant::now() < deadline && !is_interrupted() {
         let (older, newer) = best.trial.before.split_at(best.trial.before.len() / 2);
         match repeat(newer).or_else(|| repeat(older)) {

@@ -1,6 +1,6 @@
 //! The large shapes reach every op, with aimed values inside them.
 
-use bitexact_api::{BackendError, Case, Offer};
+use bitexact_api::{BackendError, Case, Offer, View};
 use rayon::prelude::*;
 
 use super::{Fake, op, variant};
@@ -8,6 +8,7 @@ use crate::cases::Cases;
 use crate::expect::Expectations;
 use crate::judge::{Verdict, judge};
 use crate::offer::Offered;
+use crate::op::sizes::cross;
 use crate::op::variant::with_output;
 use crate::op::{Form, Level, Op};
 use crate::ops;
@@ -167,4 +168,13 @@ fn a_listed_class_keeps_its_values_out_of_the_shared_ones() {
     };
     let released = before.iter().filter(|class| !["large", "successive"].contains(&class.as_str()));
     assert_eq!(failing(&released.map(entry).collect::<String>()), [""; 0]);
+}
+
+#[test]
+fn each_rank_is_sent_under_each_view() {
+    let trials: Vec<_> = capped("cast.f32_to_bf16").large_trials(0).take(12).collect();
+    for (rank, view) in cross(&[2, 3, 4, 5], &[View::Strided, View::Offset]) {
+        let is_it = |case: &Case| case.inputs["x"].shape().len() == rank && case.view == Some(view);
+        assert!(trials.iter().any(|trial| is_it(&trial.case)), "{rank} {view:?}");
+    }
 }

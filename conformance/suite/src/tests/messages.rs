@@ -217,3 +217,12 @@ fn an_entry_that_could_never_match_is_refused_or_noted() {
     assert!(for_backend("cuda").passed);
     assert_says(&for_backend("cuda").to_terminal(), &["\"cuda\" is not in this run"], &[]);
 }
+
+#[test]
+fn one_unwritten_tail_is_one_failure() {
+    let widen = op("cast.f16_to_f32");
+    let fake = Fake::new(widen.name(), move |case| {
+        with_output(widen, case, "y", |bytes, width| bytes.iter_mut().skip(3000 * width).for_each(|byte| *byte = 0))
+    });
+    assert_says(&fake.failure_text(), &["y[3000]"], &["Also"]);
+}

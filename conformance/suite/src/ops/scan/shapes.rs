@@ -11,7 +11,7 @@ use crate::ops::state::packed;
 /// Batch, L, H, P and G, and the elements of `x`.
 pub(super) const AXES: [&str; 6] = ["batch", "tokens", "heads", "rows", "groups", "elements"];
 
-/// The quick level has about 500,000 row steps. Those of one token are filled with aimed values.
+/// The quick level has about 400,000 row steps. Those of one token are filled with aimed values.
 const QUICK: [Extents; 11] = [
     [70, 2, 2, 3, 1],
     [1, 1, 48, 64, 1],
@@ -24,7 +24,7 @@ const QUICK: [Extents; 11] = [
     [1, 300, 4, 64, 1],
     // More rows of state than a launch axis holds.
     [9, 1, 128, 64, 8],
-    [1, 130, 24, 64, 2],
+    [1, 66, 24, 64, 2],
 ];
 
 const FULL: [Extents; 5] = [
