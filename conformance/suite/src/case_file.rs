@@ -36,35 +36,12 @@ impl CaseFile {
         let known = || ops::all().iter().map(|op| op.name());
         let op = ops::named(&case.op)
             .ok_or_else(|| refuse("op", "a known op") + &text::suggestion(&case.op, known()))?;
-        let tokens = case.inputs.get("x").and_then(|x| x.shape().get(1).copied());
         let contract = match (file.text("rejects"), file.text("contract")) {
             (Some(_), _) => Contract::Refusal,
             (_, None) => {
                 file.text("law").and_then(|name| law(op, name)).unwrap_or(Contract::Oracle)
             }
-            (_, Some("bounded")) if tokens.is_none_or(|tokens| tokens == 1) => Contract::Bounded,
-            (_, Some("bounded")) => {
-                return Err(format!(
-                    "in.x: expected 1 token in a bounded case, found {}",
-                    tokens.unwrap_or(0)
-                ));
-            }
-            (_, Some("replay")) if file.text("law") == Some(RESET) => Contract::Rerun,
-            (_, Some("replay")) => {
-                let splits = file
-                    .text("splits")
-                    .and_then(|text| serde_json::from_str::<Vec<usize>>(text).ok());
-                let total = |splits: &[usize]| {
-                    splits
-                        .iter()
-                        .try_fold(0usize, |total, &len| total.checked_add(len).filter(|_| len > 0))
-                };
-                let splits = splits.filter(|splits| tokens.is_some() && total(splits) == tokens);
-                Contract::Replay(splits.ok_or_else(|| {
-                    refuse("splits", "a JSON list of piece lengths that add up to the tokens")
-                })?)
-            }
-            (_, Some(_)) => return Err(refuse("contract", "\"bounded\" or \"replay\"")),
+            (_, Some(_)) => op.read_contract(file, &case)?,
         };
         let answer = file
             .text("rejects")
@@ -146,9 +123,6 @@ pub(crate) fn under(folder: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>), Error
     Ok((cases, others))
 }
 
-/// The name under which a second run from a reset state is saved.
-const RESET: &str = "law-reset";
-
 fn law(op: &'static dyn Op, name: &str) -> Option<Contract> {
     let scope = Offered::of_catalogue(op).scopes().into_iter().next()?;
     let class: Class = op.classes(&scope).into_iter().find(|class| class.name == name)?;
@@ -161,18 +135,11 @@ fn law(op: &'static dyn Op, name: &str) -> Option<Contract> {
 /// A trial with an answer as its `out.*` tensors or its `rejects` entry.
 pub(crate) fn with_answer(trial: &Trial, answer: &Answer) -> Container {
     let file = with_conditions(Container::from_case(&trial.case).with_text("case", "1"), trial);
-    let tokens = trial.case.inputs.get("x").and_then(|x| x.shape().get(1).copied()).unwrap_or(0);
-    let replay = |file: Container, splits: &[usize]| {
-        let pieces = Contract::pieces(splits, tokens);
-        file.with_text("contract", "replay")
-            .with_text("splits", serde_json::json!(pieces).to_string())
-    };
     match (&trial.contract, answer) {
-        (Contract::Replay(splits), _) => replay(file, splits),
-        (Contract::Rerun, _) => replay(file, &[]).with_text("law", RESET),
+        (Contract::Own(own), _) if !own.has_answer() => own.saved_in(file, &trial.case),
         (_, Err(reason)) => file.with_text("rejects", reason.to_string()),
-        (Contract::Bounded, Ok(outputs)) => {
-            file.with_text("contract", "bounded").with_group("out.", outputs)
+        (Contract::Own(own), Ok(outputs)) => {
+            own.saved_in(file, &trial.case).with_group("out.", outputs)
         }
         (Contract::Law(law), Ok(outputs)) => {
             file.with_text("law", law.name).with_group("out.", outputs)

@@ -153,7 +153,9 @@ fn of_size() -> Vec<Variant> {
             |shape| shape.len() > 2 && shape[0] > 256,
             |shape| {
                 let stride = len(&shape[1..]);
-                let read = |index: usize| (index * stride..(index + 1) * stride, Some(index % 256 * stride));
+                let read = |index: usize| {
+                    (index * stride..(index + 1) * stride, Some(index % 256 * stride))
+                };
                 (256..shape[0]).map(read).collect()
             },
         ),

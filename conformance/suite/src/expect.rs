@@ -9,7 +9,7 @@ use crate::diagnose::{gives, known_faults, together};
 use crate::error::Error;
 use crate::judge::Failed;
 use crate::op::{Op, Variant};
-use crate::run::glob_matches;
+use crate::selection::glob_matches;
 use crate::{disk, ops, text};
 
 /// One known failure. `op`, `class` and `backend` are globs.

@@ -11,7 +11,6 @@ use crate::case_file::{self, CaseFile};
 use crate::disk;
 use crate::error::Error;
 use crate::judge::{Verdict, judge};
-use crate::op::Contract;
 use crate::report::{EvidenceIndex, SCHEMA_VERSION};
 use crate::text::{counted, one_line};
 
@@ -59,7 +58,7 @@ fn judge_file(bytes: &[u8]) -> Outcome {
         Err(reason) => return Outcome::Invalid(reason),
     };
     // A replay case has no outputs, so all that can be checked is that the oracle keeps the contract.
-    let has_answer = !matches!(trial.contract, Contract::Replay(_) | Contract::Rerun);
+    let has_answer = trial.contract.has_answer();
     match judge(op, &trial, &mut |case| if has_answer { answer.clone() } else { op.oracle(case) }) {
         Verdict::Passed(tally) => Outcome::Agreed(tally.compared),
         Verdict::Failed(failed) => {

@@ -12,7 +12,8 @@ use crate::expect::{Expectation, Expectations};
 use crate::op::{Class, Level, Op};
 use crate::ops;
 use crate::report::{Report, Status};
-use crate::run::{Candidate, Options, Plan, Purpose, expectations_of, glob_matches, run_plan};
+use crate::run::{Candidate, Options, Plan, Purpose, expectations_of, run_plan};
+use crate::selection::glob_matches;
 use crate::text::suggestion;
 
 /// The argument that makes a test binary speak the backend protocol, for `bitexact replay`.
@@ -170,7 +171,7 @@ impl Subject {
 fn tests_of(subject: &Arc<Subject>, info: &Info) -> Result<Vec<libtest_mimic::Trial>, String> {
     let Subject { candidate, options, plan } = &**subject;
     if let Some(name) = info.ops.iter().find(|name| ops::named(name).is_none()) {
-        let hint = suggestion(name, crate::run::op_names());
+        let hint = suggestion(name, ops::op_names());
         return Err(format!("{} lists the unknown op {name:?}{hint}", info.name));
     }
     let expectations = expectations_of(candidate, info, options);

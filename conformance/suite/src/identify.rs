@@ -10,13 +10,15 @@ use serde_json::{Map, Value};
 
 use crate::cases::Cases;
 use crate::error::Error;
-use crate::exec::is_interrupted;
+use crate::interrupt::is_interrupted;
 use crate::judge::{Failed, Verdict, judge};
 use crate::offer::{self, Offered};
 use crate::op::signature::bare;
 use crate::op::{Answer, Op, Trial, with_attrs};
+use crate::ops::select_ops;
+use crate::progress::Progress;
 use crate::report::{Failure, SCHEMA_VERSION};
-use crate::run::{Candidate, Progress, call_inside, select_ops};
+use crate::run::{Candidate, call_inside};
 use crate::shrink::shrink;
 use crate::text::one_line;
 

@@ -1,112 +1,12 @@
 //! The verdict on one trial.
 
-use bitexact_api::{BackendError, Case, Tensors};
-use serde::{Deserialize, Serialize};
+use bitexact_api::{BackendError, Case};
 
-use crate::compare::{self, Flaw, Mismatch};
+use crate::compare::{self, Mismatch};
 use crate::op::floats::{forgiven, widened};
+use crate::op::verdict::element_count;
+pub(crate) use crate::op::verdict::{Failed, Kind, Tally, Verdict};
 use crate::op::{Answer, Contract, Kernel, Op, Trial};
-
-/// How sharp a bounded judgement was, and what else a pass showed.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tally {
-    /// The output elements that were compared.
-    pub(crate) compared: u64,
-    pub(crate) codes: u64,
-    /// The codes that had more than one legal value.
-    pub(crate) loose_codes: u64,
-    /// The row steps that could overflow, and so were not judged.
-    pub(crate) unjudged_steps: u64,
-    pub(crate) note: Option<&'static str>,
-}
-
-/// The kind of a failure. Shrinking keeps it the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Kind {
-    WrongValues,
-    WrongSignature,
-    AcceptedInvalid,
-    RefusedValid,
-    Error,
-    Crashed,
-    TimedOut,
-}
-
-impl Kind {
-    /// Whether the backend gave outputs, from which its mistake might be named.
-    pub(crate) fn has_outputs(self) -> bool {
-        matches!(self, Self::WrongValues | Self::WrongSignature | Self::AcceptedInvalid)
-    }
-
-    /// Whether asking again would cost a restart or a timeout.
-    pub(crate) fn is_fatal(self) -> bool {
-        matches!(self, Self::Crashed | Self::TimedOut)
-    }
-}
-
-/// A broken contract.
-#[derive(Clone, Debug)]
-pub(crate) struct Failed {
-    pub(crate) kind: Kind,
-    /// The trial, or the part of it that is enough to show the failure.
-    pub(crate) trial: Trial,
-    pub(crate) mismatch: Mismatch,
-    pub(crate) expected: Option<Tensors>,
-    pub(crate) got: Option<Tensors>,
-    /// In a sequence, the first token that went wrong.
-    pub(crate) token: Option<usize>,
-}
-
-impl Failed {
-    pub(crate) fn new(kind: Kind, trial: &Trial, mismatch: impl Into<Mismatch>) -> Self {
-        Self {
-            kind,
-            trial: trial.clone(),
-            mismatch: mismatch.into(),
-            expected: None,
-            got: None,
-            token: None,
-        }
-    }
-
-    pub(crate) fn with_outputs(self, expected: Tensors, got: Tensors) -> Self {
-        Self { expected: Some(expected), got: Some(got), ..self }
-    }
-
-    /// The output elements that were compared.
-    pub(crate) fn compared(&self) -> u64 {
-        let expected = self.expected.as_ref().filter(|_| self.kind == Kind::WrongValues);
-        expected.map_or(0, element_count)
-    }
-
-    /// The flaw that it is shown for. At first that is the gravest.
-    pub(crate) fn flaw(&self) -> Option<Flaw> {
-        self.mismatch.places.first().map(|place| place.flaw)
-    }
-
-    /// The same failure, shown for one of its flaws.
-    pub(crate) fn showing(mut self, flaw: Option<Flaw>) -> Self {
-        self.mismatch.places.sort_by_key(|place| Some(place.flaw) != flaw);
-        self
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Verdict {
-    Passed(Tally),
-    Failed(Box<Failed>),
-    /// The backend said that it does not offer this.
-    Unsupported(String),
-    /// The trial does not meet its own contract's conditions, so it says nothing about the backend.
-    Void(String),
-}
-
-impl From<Failed> for Verdict {
-    fn from(failed: Failed) -> Self {
-        Self::Failed(Box::new(failed))
-    }
-}
 
 /// The verdict when a backend gives no outputs for a valid case.
 pub(crate) fn declined(trial: &Trial, error: BackendError) -> Verdict {
@@ -122,16 +22,9 @@ pub(crate) fn declined(trial: &Trial, error: BackendError) -> Verdict {
     Failed::new(kind, trial, message).into()
 }
 
-fn element_count(outputs: &Tensors) -> u64 {
-    outputs.iter().map(|(_, tensor)| tensor.len() as u64).sum()
-}
-
 /// An answer to one of a trial's calls, mended on the points that the offer leaves unjudged.
 pub(crate) fn as_judged(op: &dyn Op, trial: &Trial, case: &Case, answer: Answer) -> Answer {
-    // These contracts compare the backend with itself.
-    if !trial.without.is_lenient()
-        || matches!(trial.contract, Contract::Replay(_) | Contract::Rerun)
-    {
+    if !trial.without.is_lenient() || !trial.contract.has_answer() {
         return answer;
     }
     let got = answer?;
@@ -153,7 +46,8 @@ pub(crate) fn judge(op: &dyn Op, trial: &Trial, kernel: &mut Kernel<'_>) -> Verd
     if trial.is_refusal() {
         return judge_refusal(op, trial, kernel);
     }
-    match op.judge(trial, &mut |case| as_judged(op, trial, case, kernel(case))) {
+    let kernel = &mut |case: &Case| as_judged(op, trial, case, kernel(case));
+    match op.judge(trial, kernel).unwrap_or_else(|| against_oracle(op, trial, kernel)) {
         Verdict::Passed(tally) => {
             // An empty input can still have outputs, such as a count of 0. They show nothing.
             let is_empty = op.shape(&trial.case).is_some_and(|shape| shape.contains(&0));

@@ -29,13 +29,16 @@ mod expect;
 mod golden;
 mod harness;
 mod identify;
+mod interrupt;
 mod judge;
 mod mutants;
 mod offer;
 mod op;
 mod ops;
+mod progress;
 mod report;
 mod run;
+mod selection;
 mod shrink;
 #[cfg(test)]
 mod tests;
@@ -49,17 +52,17 @@ pub use op::Level;
 #[doc(hidden)]
 pub mod tool {
     pub use crate::bench::*;
-    pub use crate::diagnose::CastDiagnosis;
+    pub use crate::diagnose::{CastDiagnosis, Diagnosis};
     pub use crate::error::Error;
     pub use crate::exec::{DEFAULT_TIMEOUT, interrupt};
     pub use crate::expect::Expectations;
     pub use crate::golden::{GoldenCheck, check_built_in, check_folder, export};
     pub use crate::identify::{Identification, identify};
-    pub use crate::mutants::{MutationScore, mutation_score};
+    pub use crate::mutants::mutation_score;
     pub use crate::ops::add_descriptions;
+    pub use crate::ops::{op_names, signatures};
     pub use crate::report::*;
-    pub use crate::run::{
-        Candidate, Checkpoint, Options, Shard, op_names, replay, run, signatures,
-    };
+    pub use crate::run::{Candidate, Checkpoint, Options, replay, run};
+    pub use crate::selection::Shard;
     pub use crate::text::{columns, counted, one_line, suggestion};
 }

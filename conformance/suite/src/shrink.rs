@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use bitexact_api::{Case, Dtype, Tensor};
 
-use crate::diagnose::input_bytes;
-use crate::exec::is_interrupted;
+use crate::interrupt::is_interrupted;
 use crate::judge::{Failed, Kind, Verdict, judge};
 use crate::offer::Offered;
+use crate::op::input_bytes;
 use crate::op::variant::edited;
 use crate::op::{Kernel, Op};
 
@@ -139,11 +139,18 @@ impl Shrinker<'_, '_> {
     /// Keeps only the values of a bulky input that lie as far through it as a wrong element does through
     /// its output. That is one try, where halving would take twenty.
     fn isolate(&mut self) {
-        let Some(place) = self.smallest.mismatch.places.first().filter(|_| self.is_bulky()) else { return };
-        let Some(output) = self.smallest.expected.as_ref().and_then(|all| all.get(&place.output)) else { return };
+        let Some(place) = self.smallest.mismatch.places.first().filter(|_| self.is_bulky()) else {
+            return;
+        };
+        let Some(output) = self.smallest.expected.as_ref().and_then(|all| all.get(&place.output))
+        else {
+            return;
+        };
         let share = place.index as f64 / output.len() as f64;
         let mut case = self.case();
-        for (name, input) in self.editable().into_iter().filter(|(_, input)| input.bytes().len() > BULKY / 4) {
+        for (name, input) in
+            self.editable().into_iter().filter(|(_, input)| input.bytes().len() > BULKY / 4)
+        {
             let middle = (share * input.len() as f64) as usize;
             let (start, end) = (middle.saturating_sub(NEARBY), input.len().min(middle + NEARBY));
             let filler = self.op.filler(&name);
@@ -286,7 +293,7 @@ impl Shrinker<'_, '_> {
 fn plainer(dtype: Dtype, bits: u64) -> Vec<u64> {
     let width = dtype.bits() as u32;
     let without_each_bit = |count: u32| (0..count).rev().map(move |bit| bits & !(1 << bit));
-    let candidates: Vec<u64> = match crate::report::fraction_bits(dtype) {
+    let candidates: Vec<u64> = match crate::op::floats::fraction_bits(dtype) {
         Some(fraction_bits) => {
             let (sign, fraction) = (1 << (width - 1), bits % (1 << fraction_bits));
             let one = ((sign >> fraction_bits) / 2 - 1) << fraction_bits;

@@ -21,7 +21,7 @@ fn random_blocks_of_every_type_are_read_as_the_oracle_reads_them() {
         let expected = bits(&expected.unwrap());
         for kernels in Kernels::available() {
             let mut values = vec![7.0; count * stored.block_values()];
-            kernels.with_threads(2).gguf_dequantize(&blocks, stored, &mut values).unwrap();
+            kernels.with_threads(2).gguf_read(&blocks, stored, &mut values).unwrap();
             assert!(bits(&values) == expected, "{stored:?} on {}", kernels.instruction_set());
         }
     }

@@ -10,7 +10,8 @@ use crate::judge::{self, Verdict};
 use crate::offer;
 use crate::op::{Draw, Op, Trial, Workload};
 use crate::ops;
-use crate::run::{call, op_names};
+use crate::ops::op_names;
+use crate::run::call;
 
 /// One workload of one op. Its data is made by [`Benchmark::prepare`], because it may be large.
 pub struct Benchmark {

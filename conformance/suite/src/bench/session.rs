@@ -8,10 +8,13 @@ use super::conditions::{memory_is_recycled, processor};
 use super::measure::measure;
 use super::{BenchResults, Benchmark, Measurement, Outcome};
 use crate::error::Error;
-use crate::exec::is_interrupted;
+use crate::interrupt::is_interrupted;
 use crate::op::Op;
+use crate::ops::select_ops;
+use crate::progress::Progress;
 use crate::report::{BackendReport, OpReport, Report};
-use crate::run::{Candidate, Options, Plan, Progress, glob_matches, run_plan, select_ops};
+use crate::run::{Candidate, Options, Plan, run_plan};
+use crate::selection::glob_matches;
 use crate::text::counted;
 
 /// The settings of the timing.

@@ -44,7 +44,12 @@ fn slots(cases: &Cases, level: Level) -> Vec<Slot> {
     let mut slots = Vec::new();
     if level == Level::Quick && cases.may_have_views() {
         let viewed = cross(&viewed(cases.op().signature().form), &[View::Strided, View::Offset]);
-        slots.extend(viewed.into_iter().map(|(shape, view)| Slot { shape, level, repeat: 0, view: Some(view) }));
+        slots.extend(viewed.into_iter().map(|(shape, view)| Slot {
+            shape,
+            level,
+            repeat: 0,
+            view: Some(view),
+        }));
     }
     for shape in cases.op().large_shapes(level) {
         let len: usize = shape.iter().product();
@@ -56,7 +61,12 @@ fn slots(cases: &Cases, level: Level) -> Vec<Slot> {
         } else {
             1
         };
-        slots.extend((0..repeats).map(|repeat| Slot { shape: shape.clone(), level, repeat, view: None }));
+        slots.extend((0..repeats).map(|repeat| Slot {
+            shape: shape.clone(),
+            level,
+            repeat,
+            view: None,
+        }));
     }
     slots
 }

@@ -2,10 +2,10 @@
 
 use bitexact_api::{Case, Dtype, Tensor, Tensors};
 
+use super::Diagnosis;
 use crate::compare;
 use crate::op::{Op, Variant};
 use crate::ops;
-use crate::report::Diagnosis;
 
 /// The faults of a narrowing cast that explain every element seen so far.
 pub struct CastDiagnosis {
@@ -31,7 +31,7 @@ impl CastDiagnosis {
         let (op, got) = (self.op, Tensors::one("y", cast));
         let case = Case::new(op.name()).with_input("x", source);
         self.candidates.retain(|variant| {
-            variant.run(op, &case).is_ok_and(|model| op.alike(&case, &model, &got))
+            variant.run(op, &case).is_ok_and(|model| compare::alike(op, &case, &model, &got))
         });
         if !self.has_seen_an_error && !self.candidates.is_empty() {
             self.has_seen_an_error = op

@@ -1,6 +1,7 @@
 //! Naming a mistake. A fault is named only when it explains every observation.
 
 mod cast;
+mod named;
 mod pair;
 mod pattern;
 
@@ -9,16 +10,17 @@ use std::collections::BTreeSet;
 use bitexact_api::{Attrs, Case};
 
 pub use self::cast::CastDiagnosis;
+pub use self::named::Diagnosis;
 pub(crate) use self::pair::together;
 pub(crate) use self::pattern::{Symptom, describe, is_repeatable};
 use crate::cases::Cases;
-use crate::catalogue;
-use crate::exec::is_interrupted;
+use crate::interrupt::is_interrupted;
 use crate::judge::{Failed, Kind, Verdict, as_judged, judge};
 use crate::op::floats::forgiven;
 use crate::op::signature::bare;
 use crate::op::sizes::cross;
-use crate::op::{Answer, Contract, Kernel, Op, Trial, Variant, with_attrs};
+use crate::op::{Answer, Kernel, Op, Trial, Variant, input_bytes, with_attrs};
+use crate::{catalogue, compare};
 
 /// The fresh seeds on which inputs are sought that tell the last candidates apart.
 const FRESH_SEEDS: u64 = 2;
@@ -67,8 +69,8 @@ fn explains(op: &dyn Op, variant: &Variant, trial: &Trial, case: &Case, answer: 
     let model = as_judged(op, trial, case, variant.answer(op, trial, case));
     // The fault may make a subnormal where the oracle has none, and the kernel then flushes it.
     model.is_ok_and(|model| match trial.without.is_lenient() {
-        true => op.alike(case, &model, &forgiven(op, case, trial.without, &model, got)),
-        false => op.alike(case, &model, &got),
+        true => compare::alike(op, case, &model, &forgiven(op, case, trial.without, &model, got)),
+        false => compare::alike(op, case, &model, &got),
     })
 }
 
@@ -86,13 +88,9 @@ fn fails_alike(op: &dyn Op, variant: &Variant, failed: &Failed) -> bool {
 }
 
 fn is_consistent(op: &dyn Op, variant: &Variant, failed: &Failed) -> bool {
-    let is_one_call = !matches!(failed.trial.contract, Contract::Replay(_) | Contract::Rerun);
+    let is_one_call = failed.trial.contract.has_answer();
     let got = failed.got.clone().filter(|_| is_one_call);
     got.is_none_or(|got| explains(op, variant, &failed.trial, &failed.trial.case, &Ok(got)))
-}
-
-pub(crate) fn input_bytes(case: &Case) -> usize {
-    case.inputs.iter().map(|(_, tensor)| tensor.bytes().len()).sum()
 }
 
 /// What diagnosis needs to know about the backend.
@@ -178,11 +176,7 @@ fn confirm(
             if candidates.is_empty() {
                 break;
             }
-            let is_sent = match trial.contract {
-                Contract::Replay(_) | Contract::Rerun => false,
-                Contract::Refusal => validates,
-                _ => true,
-            };
+            let is_sent = trial.contract.has_answer() && (validates || !trial.is_refusal());
             // Fresh inputs are chosen where the kernel goes wrong, or where the candidates differ.
             let confirms = fresh == 0 || fresh == 1 && first_failing_class.as_ref() == Some(&class);
             if !is_sent || !(confirms || differ(op, &candidates, &trial)) {

@@ -6,11 +6,11 @@ use bitexact_api::{Case, Tensor, Tensors};
 
 use super::input_bytes;
 use crate::compare::{self, Flaw};
-use crate::exec::is_interrupted;
+use crate::interrupt::is_interrupted;
 use crate::judge::{Failed, Kind, Verdict, judge};
 use crate::op::floats::{Encoding, Float, widened};
+use crate::op::signature::attribute_keys;
 use crate::op::{Contract, Kernel, Op};
-use crate::report::attribute_keys;
 
 /// A kind of value, with a test on an element's input, if it has one, and its right output.
 type ValueKind = (&'static str, fn(Option<Float>, Option<Float>) -> bool);
@@ -31,7 +31,8 @@ const VALUE_KINDS: [ValueKind; 5] = [
 pub(crate) struct Symptom {
     kind: Kind,
     has_view: bool,
-    is_replay: bool,
+    /// What its contract means, if it is the only one that fails.
+    of_contract: Option<&'static str>,
     attrs: Vec<String>,
     extents: BTreeMap<&'static str, usize>,
     /// Known only when a single call is compared element by element.
@@ -110,7 +111,7 @@ impl Symptom {
         Self {
             kind: failed.kind,
             has_view: case.view.is_some(),
-            is_replay: matches!(contract, Contract::Replay(_)),
+            of_contract: contract.pattern(),
             attrs: attribute_keys(&case.attrs),
             extents: extents(op, case),
             elements: outputs.map(|(expected, got)| Elements::of(op, failed, expected, got)),
@@ -167,10 +168,10 @@ pub(crate) fn describe(
     if all(&|symptom| symptom.has_view) {
         return vec!["only with a view hint, so strides or the offset are ignored".to_owned()];
     }
-    if all(&|symptom| symptom.is_replay) {
-        return vec![
-            "only after a split: pieces of a sequence do not give the bits of the whole".to_owned(),
-        ];
+    let of_contract = smallest.trial.contract.pattern();
+    if let Some(remark) = of_contract.filter(|_| all(&|symptom| symptom.of_contract == of_contract))
+    {
+        return vec![remark.to_owned()];
     }
 
     let mut remarks = Vec::new();

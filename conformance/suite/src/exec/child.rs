@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use bitexact_api::protocol::{read_frame, write_frame};
 use bitexact_api::{BackendError, Container};
 
-use super::{ProcessLog, is_interrupted};
+use super::ProcessLog;
+use crate::interrupt::is_interrupted;
 
 type StderrLog = Arc<Mutex<Vec<u8>>>;
 

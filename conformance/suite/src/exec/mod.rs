@@ -2,7 +2,6 @@
 
 mod child;
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use bitexact_api::protocol::{parse_greeting, parse_reply};
 use bitexact_api::{Backend, BackendError, Case, Container, Info, Tensors};
 
 use self::child::{Child, locked};
+use crate::interrupt::set_interrupted;
 use crate::offer::{self, Offered};
 
 /// The wait for one reply. It is long, because a first call may compile a kernel.
@@ -18,16 +18,10 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// The shortest wait for a greeting, so that a short timeout still lets Python import PyTorch.
 const SHORTEST_START: Duration = Duration::from_secs(10);
 
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
 /// Kills every child process, and makes any run stop after its current case.
 pub fn interrupt() {
-    INTERRUPTED.store(true, Ordering::SeqCst);
+    set_interrupted();
     child::kill_all();
-}
-
-pub(crate) fn is_interrupted() -> bool {
-    INTERRUPTED.load(Ordering::SeqCst)
 }
 
 /// What a backend's processes have left behind.

@@ -221,3 +221,14 @@ pub(crate) fn forgiven(
     }
     got
 }
+
+/// The width of the fraction field, for the float dtypes that ops use.
+pub(crate) fn fraction_bits(dtype: Dtype) -> Option<u32> {
+    match dtype {
+        Dtype::F16 => Some(10),
+        Dtype::BF16 => Some(7),
+        Dtype::F32 => Some(23),
+        Dtype::F64 => Some(52),
+        _ => None,
+    }
+}

@@ -6,6 +6,7 @@ pub(crate) mod draw;
 pub(crate) mod floats;
 mod learner;
 pub(crate) mod limits;
+pub(crate) mod mismatch;
 pub(crate) mod scope;
 pub(crate) mod signature;
 pub(crate) mod sizes;
@@ -13,8 +14,9 @@ pub(crate) mod tile;
 mod trial;
 pub(crate) mod values;
 pub(crate) mod variant;
+pub(crate) mod verdict;
 
-use bitexact_api::{Attrs, BackendError, Case, Offer, Tensor, Tensors};
+use bitexact_api::{Attrs, BackendError, Case, Container, FormatError, Offer, Tensor, Tensors};
 use bitexact_oracle::Refusal;
 use bitexact_oracle::float::Format;
 
@@ -28,14 +30,14 @@ pub(crate) use self::learner::{
     without_attrs,
 };
 pub(crate) use self::limits::Limits;
+use self::mismatch::Difference;
 pub(crate) use self::scope::Scope;
 use self::signature::Attr;
 pub(crate) use self::signature::{Form, OfferedValues, Signature};
 pub(crate) use self::tile::{Steps, Tiling};
-pub(crate) use self::trial::{Contract, Law, Trial};
+pub(crate) use self::trial::{Contract, Law, OwnContract, Trial};
 pub(crate) use self::variant::Variant;
-use crate::compare::{self, Difference};
-use crate::judge::{self, Failed, Verdict};
+use self::verdict::{Failed, Verdict};
 
 /// Outputs, or the reason why there are none.
 pub(crate) type Answer = Result<Tensors, BackendError>;
@@ -46,6 +48,10 @@ pub(crate) type Kernel<'a> = dyn FnMut(&Case) -> Answer + 'a;
 /// The oracle's refusal as a backend would give it.
 pub(crate) fn refused(refusal: Refusal) -> BackendError {
     BackendError::Rejects(refusal.to_string())
+}
+
+pub(crate) fn input_bytes(case: &Case) -> usize {
+    case.inputs.iter().map(|(_, tensor)| tensor.bytes().len()).sum()
 }
 
 /// The case with each of these attributes set.
@@ -261,9 +267,16 @@ pub(crate) trait Op: Sync {
         0
     }
 
-    /// Runs a trial that is meant to be valid, and says whether the kernel kept the contract.
-    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
-        judge::against_oracle(self, trial, kernel)
+    /// Runs a trial that is meant to be valid, and says whether the kernel kept the contract. With
+    /// none, its outputs are compared with the oracle's.
+    fn judge(&self, _trial: &Trial, _kernel: &mut Kernel<'_>) -> Option<Verdict> {
+        None
+    }
+
+    /// The op's own contract that a case file names in its metadata `contract`.
+    fn read_contract(&self, file: &Container, _case: &Case) -> Result<Contract, String> {
+        let expected = "none, since this op has no choice of contract";
+        Err(FormatError::metadata("contract", expected, file.text("contract")).to_string())
     }
 
     /// Whether a valid trial still meets its contract's conditions, after the suite has changed it.
@@ -277,7 +290,8 @@ pub(crate) trait Op: Sync {
     }
 
     /// Whether a kernel with the same mistake as the one that gave `model` could have given `got`.
-    fn alike(&self, case: &Case, model: &Tensors, got: &Tensors) -> bool {
-        compare::outputs(self, case, model, got).is_ok()
+    /// With none, they are compared as any outputs are.
+    fn alike(&self, _case: &Case, _model: &Tensors, _got: &Tensors) -> Option<bool> {
+        None
     }
 }

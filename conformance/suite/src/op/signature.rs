@@ -303,3 +303,24 @@ pub(crate) fn unknown(name: &str, known: &[&str]) -> String {
         ),
     }
 }
+
+/// An attribute as `name=value`.
+pub(crate) fn attribute_key(name: &str, value: &Value) -> String {
+    format!("{name}={}", bare(value))
+}
+
+/// What a backend may choose not to offer: each attribute's value, and the named ones together.
+/// A shape is left out, since declining some sizes is not a choice of variant.
+pub(crate) fn attribute_keys(attrs: &Attrs) -> Vec<String> {
+    let keys_of = |is_kept: fn(&Value) -> bool| -> Vec<String> {
+        attrs
+            .iter()
+            .filter(|(_, value)| is_kept(value))
+            .map(|(name, value)| attribute_key(name, value))
+            .collect()
+    };
+    let (mut keys, named) =
+        (keys_of(|value| value.is_string() || value.is_number()), keys_of(Value::is_string));
+    keys.extend((named.len() > 1).then(|| named.join(",")));
+    keys
+}

@@ -1,10 +1,11 @@
 //! A case, and what is demanded of a backend on it.
 
+use std::any::Any;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use bitexact_api::{Case, Tensors};
+use bitexact_api::{Case, Container, Tensors};
 
 use super::{Answer, Op, Without};
 
@@ -26,25 +27,41 @@ pub(crate) enum Contract {
     Law(&'static Law),
     /// A refusal.
     Refusal,
-    /// Each token lies within the oracle's intervals, starting from the backend's own state.
-    Bounded,
-    /// The same bits for the whole sequence, for pieces of these lengths, and token by token.
-    Replay(Vec<usize>),
-    /// The same bits on a second run from the same state.
-    Rerun,
+    /// One that only its op knows how to judge.
+    Own(Arc<dyn OwnContract>),
+}
+
+/// What the suite needs to know of a contract that belongs to one op.
+pub(crate) trait OwnContract: Any + fmt::Debug + Send + Sync {
+    /// Whether it judges the outputs of a call. Otherwise it compares the backend with itself.
+    fn has_answer(&self) -> bool;
+
+    /// What it means if every failure of a kernel is under this contract.
+    fn pattern(&self) -> Option<&'static str>;
+
+    /// A case file with the metadata that [`Op::read_contract`] reads.
+    fn saved_in(&self, file: Container, case: &Case) -> Container;
+}
+
+impl<T: OwnContract> From<T> for Contract {
+    fn from(own: T) -> Self {
+        Self::Own(Arc::new(own))
+    }
 }
 
 impl Contract {
-    /// The lengths of the pieces that `splits` cuts so many tokens into. The last piece takes
-    /// what is left, so that the same splits serve while a failure shrinks.
-    pub(crate) fn pieces(splits: &[usize], tokens: usize) -> Vec<usize> {
-        let mut left = tokens;
-        let take = |&len: &usize| {
-            let len = len.min(left);
-            left -= len;
-            (len > 0).then_some(len)
-        };
-        splits.iter().chain([&tokens]).filter_map(take).collect()
+    /// The op's own contract, if it is one of this type.
+    pub(crate) fn own<T: OwnContract>(&self) -> Option<&T> {
+        let Self::Own(own) = self else { return None };
+        (own.as_ref() as &dyn Any).downcast_ref()
+    }
+
+    pub(crate) fn has_answer(&self) -> bool {
+        !matches!(self, Self::Own(own) if !own.has_answer())
+    }
+
+    pub(crate) fn pattern(&self) -> Option<&'static str> {
+        if let Self::Own(own) = self { own.pattern() } else { None }
     }
 }
 

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::folder::{EVIDENCE, JSON};
+use super::folder::{EVIDENCE, EVIDENCE_INDEX, JSON};
 use super::model::{Evidence, Report, SCHEMA_VERSION};
 use crate::disk;
 use crate::error::Error;
-use crate::run::EVIDENCE_INDEX;
 use crate::text::{counted, slug};
 
 /// Something that the files under a path do not show.

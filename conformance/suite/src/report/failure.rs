@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::model::OpReport;
 use super::number::Number;
-use super::verdict::attribute_key;
 use crate::compare::Flaw;
+use crate::diagnose::Diagnosis;
 use crate::judge::{Failed, Kind};
-use crate::op::{Op, Variant};
+use crate::op::Op;
+use crate::op::signature::attribute_key;
 use crate::text::{columns, one_line};
 
 /// The most input elements that are shown, over all inputs.
@@ -19,30 +20,6 @@ const INPUT_ELEMENTS: usize = 8;
 
 /// The most wrong elements that are shown.
 const DIFFERENCES: usize = 2;
-
-/// A named mistake.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Diagnosis {
-    /// The fault's name in the catalogue.
-    pub fault: String,
-    /// What the kernel does, starting with a verb.
-    pub summary: String,
-    /// The usual fix.
-    pub fix: String,
-    /// A public report of the same kind of fault.
-    pub link: Option<String>,
-}
-
-impl From<&Variant> for Diagnosis {
-    fn from(fault: &Variant) -> Self {
-        Self {
-            fault: fault.id.clone(),
-            summary: fault.summary.clone(),
-            fix: fault.fix.unwrap_or_default().to_owned(),
-            link: fault.link.clone(),
-        }
-    }
-}
 
 /// An input of the minimal case.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -167,7 +144,7 @@ impl Failure {
             kind: Some(smallest.kind),
             flaw: smallest.flaw(),
             pattern: Vec::new(),
-            first_wrong_token: original.token,
+            first_wrong_token: original.step,
             attrs: case
                 .attrs
                 .iter()
@@ -205,12 +182,16 @@ impl Failure {
     /// Whether it is most likely the same mistake as a graver one. An element that is never written, or
     /// that is read from the wrong place, has each flaw in turn as the right value changes.
     pub(super) fn echoes(&self, graver: &Self) -> bool {
-        let (Some(own), Some(other)) = (self.differences.first(), graver.differences.first()) else {
+        let (Some(own), Some(other)) = (self.differences.first(), graver.differences.first())
+        else {
             return false;
         };
-        let needs_a_size = |failure: &Self| failure.inputs.iter().any(|input| input.shape.iter().product::<usize>() > 256);
+        let needs_a_size = |failure: &Self| {
+            failure.inputs.iter().any(|input| input.shape.iter().product::<usize>() > 256)
+        };
         self.diagnosis.is_none()
-            && (own.actual == other.actual || own.index == other.index && own.index.iter().sum::<usize>() > 0
+            && (own.actual == other.actual
+                || own.index == other.index && own.index.iter().sum::<usize>() > 0
                 || needs_a_size(self) && needs_a_size(graver))
     }
 

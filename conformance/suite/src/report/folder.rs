@@ -9,13 +9,14 @@ use super::EvidenceIndex;
 use super::model::{Report, SCHEMA_VERSION};
 use crate::disk;
 use crate::error::Error;
-use crate::run::EVIDENCE_INDEX;
 
 pub(super) const JSON: &str = "report.json";
 const MARKDOWN: &str = "report.md";
 const JUNIT: &str = "junit.xml";
 const HTML: &str = "report.html";
 pub(super) const FAILURES: &str = "failures";
+/// The file in the evidence folder that says what belongs there.
+pub(super) const EVIDENCE_INDEX: &str = "index.json";
 pub(super) const EVIDENCE: &str = "evidence";
 
 /// A folder that a report may be written to.

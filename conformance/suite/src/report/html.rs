@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::failure::{Failure, Input};
 use super::model::{BackendReport, ClassReport, OpReport, Report, Status};
-use super::number::{Number, fraction_bits};
+use super::number::Number;
 use super::wording::Cell;
-use crate::bench::{BenchResults, Measurement, Outcome};
+use super::{BenchResults, Measurement, Mutant, Outcome};
 use crate::error::Error;
-use crate::mutants::Mutant;
+use crate::op::floats::fraction_bits;
 use crate::text::{lines, slug};
 
 fn badge(cell: Cell) -> Value {

@@ -12,18 +12,21 @@ mod model;
 mod number;
 mod parts;
 mod remarks;
+mod score;
 mod terminal;
+mod timing_tables;
+mod timings;
 mod verdict;
 mod wording;
 
 pub use self::diff::ReportDiff;
 pub(crate) use self::evidence_index::EvidenceIndex;
-pub use self::failure::Diagnosis;
 pub(crate) use self::failure::Failure;
 pub use self::folder::ReportFolder;
 pub(crate) use self::model::{
     BackendReport, ClassReport, Coverage, Declined, Evidence, ExpectationReport, OpReport, Status,
 };
 pub use self::model::{Report, SCHEMA_VERSION};
-pub(crate) use self::number::fraction_bits;
-pub(crate) use self::verdict::attribute_keys;
+pub(crate) use self::score::Mutant;
+pub use self::score::MutationScore;
+pub use self::timings::{BenchResults, Measurement, Outcome, Speed, Timing};

@@ -2,17 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
-use std::time::SystemTime;
 
-use bitexact_api::Info;
 use serde::{Deserialize, Serialize};
 
-use super::Failure;
-use crate::bench::BenchResults;
+use super::{BenchResults, Failure, MutationScore};
 use crate::expect::Expectation;
-use crate::mutants::{MutationScore, mutation_score};
 use crate::op::Level;
-use crate::run::{Candidate, Options, Shard};
+use crate::selection::Shard;
 
 /// The version of every JSON value that bitexact prints or stores.
 pub const SCHEMA_VERSION: u32 = 1;
@@ -213,45 +209,6 @@ pub(crate) struct ExpectationReport {
 }
 
 impl Report {
-    /// A run that has not yet checked anything.
-    pub fn new(options: &Options) -> Self {
-        Self {
-            schema_version: SCHEMA_VERSION,
-            passed: false,
-            complete: false,
-            finished: false,
-            summary: Counts::default(),
-            problems: Vec::new(),
-            errors: Vec::new(),
-            notes: Vec::new(),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            revision: options.revision.clone(),
-            platform: format!("{}-{}", std::env::consts::ARCH, std::env::consts::OS),
-            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-            level: options.level,
-            seed: options.seed,
-            op_globs: options.ops.clone(),
-            class_globs: options.classes.clone(),
-            strict: options.strict,
-            is_replay: false,
-            shard: options.shard,
-            checkpoint: None,
-            backends: Vec::new(),
-            mutants: None,
-            benchmarks: None,
-        }
-    }
-
-    /// Adds the suite's score against its own faults, for the ops that ran. It changes no verdict.
-    /// Among shards only the first has it, and a run that was interrupted or had only some classes has none.
-    pub fn add_mutation_score(&mut self, shows_progress: bool) {
-        let ops: Vec<String> = self.ops().into_iter().map(str::to_owned).collect();
-        let is_whole = self.finished && self.class_globs.is_empty();
-        if is_whole && !ops.is_empty() && self.shard.is_none_or(|shard| shard.index == 1) {
-            self.mutants = mutation_score(&ops, self.seed, 1, shows_progress).ok();
-        }
-    }
-
     /// Two backends may call themselves the same, so later ones are numbered.
     pub(crate) fn add_backend(&mut self, mut backend: BackendReport) {
         let (own_name, mut number) = (backend.name.clone(), 1);
@@ -292,28 +249,6 @@ impl Report {
 }
 
 impl BackendReport {
-    pub(crate) fn new(candidate: &Candidate, info: &Info) -> Self {
-        let Info { name, version, device, emulated, validates, .. } = info.clone();
-        Self {
-            name,
-            version,
-            device,
-            emulated,
-            validates,
-            required: candidate.is_required,
-            ..Self::default()
-        }
-    }
-
-    pub(crate) fn unavailable(candidate: &Candidate, reason: String) -> Self {
-        Self {
-            name: candidate.name().to_owned(),
-            required: candidate.is_required,
-            unavailable: Some(reason),
-            ..Self::default()
-        }
-    }
-
     /// Its name without the number that tells it from another of the same name.
     pub(crate) fn own_name(&self) -> &str {
         let numbered = self.name.strip_suffix(')').and_then(|name| name.rsplit_once(" ("));
@@ -341,11 +276,14 @@ impl OpReport {
         all.sort_by_key(|(_, failure)| (failure.replay.is_none(), failure.size()));
         let has_replays = all.first().is_some_and(|(_, failure)| failure.replay.is_some());
         let mut seen = BTreeSet::new();
-        all.retain(|(_, failure)| (failure.replay.is_some() || !has_replays) && seen.insert(failure.distinction()));
+        all.retain(|(_, failure)| {
+            (failure.replay.is_some() || !has_replays) && seen.insert(failure.distinction())
+        });
         all.sort_by_key(|(_, failure)| {
             (failure.diagnosis.is_none(), std::cmp::Reverse(failure.flaw))
         });
-        let is_echo = |index: usize| all[..index].iter().any(|(_, graver)| all[index].1.echoes(graver));
+        let is_echo =
+            |index: usize| all[..index].iter().any(|(_, graver)| all[index].1.echoes(graver));
         (0..all.len()).filter(|&index| !is_echo(index)).map(|index| all[index]).collect()
     }
 

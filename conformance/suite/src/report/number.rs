@@ -6,17 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::op::floats::{Encoding, Float};
 
-/// The width of the fraction field, for the float dtypes that ops use.
-pub(crate) fn fraction_bits(dtype: Dtype) -> Option<u32> {
-    match dtype {
-        Dtype::F16 => Some(10),
-        Dtype::BF16 => Some(7),
-        Dtype::F32 => Some(23),
-        Dtype::F64 => Some(52),
-        _ => None,
-    }
-}
-
 impl Float {
     /// As C's `%a` prints the value once it is widened to a double.
     fn hex(self) -> Option<String> {

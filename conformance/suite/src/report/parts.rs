@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::model::{BackendReport, Report};
 use crate::error::Error;
-use crate::run::Shard;
+use crate::selection::Shard;
 
 /// One backend's results in one report.
 #[derive(Clone, Copy)]

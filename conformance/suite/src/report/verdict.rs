@@ -1,33 +1,9 @@
 //! Everything that follows from the counts. Every command takes its verdict from here, so that
 //! they agree, and so that none can pass with nothing compared.
 
-use bitexact_api::Attrs;
-use serde_json::Value;
-
 use super::model::{BackendReport, ClassReport, Counts, OpReport, Report, Status};
 use crate::cases::CHECKPOINT;
-use crate::run::glob_matches;
-
-/// An attribute as `name=value`.
-pub(super) fn attribute_key(name: &str, value: &Value) -> String {
-    format!("{name}={}", value.as_str().map_or_else(|| value.to_string(), str::to_owned))
-}
-
-/// What a backend may choose not to offer: each attribute's value, and the named ones together.
-/// A shape is left out, since declining some sizes is not a choice of variant.
-pub(crate) fn attribute_keys(attrs: &Attrs) -> Vec<String> {
-    let keys_of = |is_kept: fn(&Value) -> bool| -> Vec<String> {
-        attrs
-            .iter()
-            .filter(|(_, value)| is_kept(value))
-            .map(|(name, value)| attribute_key(name, value))
-            .collect()
-    };
-    let (mut keys, named) =
-        (keys_of(|value| value.is_string() || value.is_number()), keys_of(Value::is_string));
-    keys.extend((named.len() > 1).then(|| named.join(",")));
-    keys
-}
+use crate::selection::glob_matches;
 
 impl Counts {
     fn status(self) -> Status {

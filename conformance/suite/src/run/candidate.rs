@@ -5,13 +5,14 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use bitexact_api::{Backend, BackendError, Case};
+use bitexact_api::{Backend, BackendError, Case, Info};
 
 use crate::error::Error;
 use crate::exec::{ExecBackend, ProcessLog};
 use crate::expect::Expectations;
 use crate::offer::Offered;
 use crate::op::{Answer, as_sent};
+use crate::report::BackendReport;
 
 type Open = dyn Fn() -> Result<Box<dyn Backend>, String> + Send + Sync;
 
@@ -142,4 +143,28 @@ pub(crate) fn call_inside(offered: &Offered, backend: &mut dyn Backend, case: &C
         return Err(BackendError::Unsupported(OUTSIDE_OFFER.to_owned()));
     }
     call(backend, case)
+}
+
+impl BackendReport {
+    pub(crate) fn new(candidate: &Candidate, info: &Info) -> Self {
+        let Info { name, version, device, emulated, validates, .. } = info.clone();
+        Self {
+            name,
+            version,
+            device,
+            emulated,
+            validates,
+            required: candidate.is_required,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn unavailable(candidate: &Candidate, reason: String) -> Self {
+        Self {
+            name: candidate.name().to_owned(),
+            required: candidate.is_required,
+            unavailable: Some(reason),
+            ..Self::default()
+        }
+    }
 }

@@ -12,11 +12,12 @@ use super::{Candidate, OUTSIDE_OFFER, Options, Progress, call, call_inside, evid
 use crate::cases::Cases;
 use crate::compare::Flaw;
 use crate::diagnose::Symptom;
-use crate::exec::is_interrupted;
 use crate::expect::{self, Expectation};
+use crate::interrupt::is_interrupted;
 use crate::judge::{Failed, Kind, Verdict};
+use crate::op::signature::attribute_keys;
 use crate::op::{Class, Effort, Made, Op, Trial};
-use crate::report::{ClassReport, Declined, attribute_keys};
+use crate::report::{ClassReport, Declined};
 
 /// After this many crashes, or one hang, the rest of a class is not run.
 const CRASHES: usize = 3;
@@ -134,7 +135,7 @@ impl Outcome {
             }
             Verdict::Passed(tally) => {
                 self.report.counts.passed += 1;
-                self.report.bounds.add(tally.codes, tally.loose_codes, tally.unjudged_steps);
+                self.report.bounds.add(tally.bounded, tally.loose, tally.unjudged);
                 self.notes.extend(tally.note.map(str::to_owned));
                 if trial.is_refusal() {
                     self.refusals_passed += 1;

@@ -9,9 +9,6 @@ use crate::op::{Answer, Op, Trial};
 use crate::report::Evidence;
 use crate::{case_file, disk, text};
 
-/// The file in the evidence folder that says what belongs there.
-pub(crate) const INDEX: &str = "index.json";
-
 /// Saves one call under the report's folder. An error has no outputs to save, and a scan of several
 /// tokens outside the exact class is saved through the calls that run it token by token.
 pub(super) fn save(

@@ -10,12 +10,13 @@ use super::class_run::{Context, Outcome, Seen};
 use super::history::{History, recovered, repeated};
 use super::{Candidate, call_inside};
 use crate::cases::Cases;
-use crate::diagnose::{self, Suspect, Symptom, input_bytes};
+use crate::diagnose::{self, Diagnosis, Suspect, Symptom};
 use crate::error::Error;
-use crate::exec::is_interrupted;
+use crate::interrupt::is_interrupted;
 use crate::judge::{Failed, Kind};
+use crate::op::input_bytes;
 use crate::op::{Kernel, Op};
-use crate::report::{Diagnosis, Failure};
+use crate::report::Failure;
 use crate::shrink::{BULKY, shrink};
 use crate::{case_file, disk, text};
 

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use bitexact_api::{Case, Tensor};
 
 use super::{Candidate, call};
-use crate::diagnose::input_bytes;
-use crate::exec::is_interrupted;
+use crate::interrupt::is_interrupted;
 use crate::judge::{Failed, Verdict, judge};
 use crate::op::Op;
+use crate::op::input_bytes;
 
 /// The most bytes of inputs that are remembered for one op.
 const BYTES: usize = 48 << 20;
@@ -83,11 +83,14 @@ pub(super) fn recovered(
     // A cache is filled by the first call that has its key, which is often the shape of one input.
     let inputs = failed.trial.case.inputs.iter();
     let first_alike = |(name, input): (&str, &Tensor)| {
-        earlier.iter().position(|case| case.inputs.get(name).is_some_and(|old| old.shape() == input.shape()))
+        earlier
+            .iter()
+            .position(|case| case.inputs.get(name).is_some_and(|old| old.shape() == input.shape()))
     };
     let places: BTreeSet<usize> = inputs.filter_map(first_alike).collect();
     let alike: Vec<Case> = places.into_iter().map(|place| earlier[place].clone()).collect();
-    let mut best = [own, previous, &alike, &[&earlier[..], own].concat()].into_iter().find_map(repeat)?;
+    let mut best =
+        [own, previous, &alike, &[&earlier[..], own].concat()].into_iter().find_map(repeat)?;
     while best.trial.before.len() > 1 && Instant::now() < deadline && !is_interrupted() {
         let (older, newer) = best.trial.before.split_at(best.trial.before.len() / 2);
         match repeat(newer).or_else(|| repeat(older)) {

@@ -10,7 +10,6 @@ mod memory;
 mod op_run;
 mod options;
 mod plan;
-mod progress;
 mod saved;
 
 use std::path::Path;
@@ -22,21 +21,21 @@ pub use self::candidate::Candidate;
 pub(crate) use self::candidate::{OUTSIDE_OFFER, call, call_inside};
 pub use self::checkpoint::Checkpoint;
 use self::class_run::Context;
-pub(crate) use self::evidence::INDEX as EVIDENCE_INDEX;
 use self::op_run::{Share, run_op};
-pub use self::options::{Options, Shard, op_names, signatures};
-pub(crate) use self::options::{glob_matches, select_ops};
+pub use self::options::Options;
 use self::plan::shares;
 pub(crate) use self::plan::{Plan, Purpose};
-pub(crate) use self::progress::Progress;
 use crate::case_file::CaseFile;
 use crate::cases::Cases;
 use crate::disk;
 use crate::error::Error;
-use crate::exec::is_interrupted;
 use crate::expect::{Expectation, Expectations};
+use crate::interrupt::is_interrupted;
 use crate::op::{Class, Effort};
+use crate::ops::select_ops;
+use crate::progress::Progress;
 use crate::report::{BackendReport, ExpectationReport, Report};
+use crate::selection::glob_matches;
 
 /// Runs every selected op on every backend. `on_progress` sees the report so far, marked as
 /// unfinished, so that a run that is killed can still leave one.

@@ -1,11 +1,8 @@
 //! What to run, and where its files go.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::Arc;
-
-use glob::Pattern;
-use serde::{Deserialize, Serialize};
+use std::time::SystemTime;
 
 use super::Plan;
 use super::checkpoint::{Checkpoint, Sample};
@@ -13,35 +10,9 @@ use crate::cases::class_names;
 use crate::error::Error;
 use crate::expect::Expectations;
 use crate::op::{Level, Op};
-use crate::{ops, text};
-
-/// One of several equal parts of a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shard {
-    /// From 1.
-    pub(crate) index: usize,
-    pub(crate) count: usize,
-}
-
-impl Shard {
-    pub(crate) fn takes(self, turn: usize) -> bool {
-        turn % self.count + 1 == self.index
-    }
-}
-
-impl FromStr for Shard {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let numbers = text
-            .split_once('/')
-            .and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
-        match numbers {
-            Some((index, count)) if (1..=count).contains(&index) => Ok(Self { index, count }),
-            _ => Err("expected I/N with I from 1 to N, such as 1/4".to_owned()),
-        }
-    }
-}
+use crate::report::Report;
+use crate::selection::{Shard, glob_matches};
+use crate::text;
 
 /// The settings of a run.
 #[derive(Clone, Default)]
@@ -103,32 +74,33 @@ impl Options {
     }
 }
 
-/// The name of every op.
-pub fn op_names() -> Vec<&'static str> {
-    ops::all().iter().map(|op| op.name()).collect()
-}
-
-/// The inputs, outputs, attributes, dtypes and axes of every op, by its name.
-pub fn signatures() -> serde_json::Value {
-    ops::all().iter().map(|op| (op.name(), op.signature().to_json())).collect()
-}
-
-pub(crate) fn glob_matches(glob: &str, name: &str) -> bool {
-    glob == name || Pattern::new(glob).is_ok_and(|pattern| pattern.matches(name))
-}
-
-/// The ops that match any of the globs, or all if there are none. A glob must match something.
-pub(crate) fn select_ops(globs: &[String]) -> Result<Vec<&'static dyn Op>, Error> {
-    if let Some(glob) =
-        globs.iter().find(|glob| !op_names().iter().any(|name| glob_matches(glob, name)))
-    {
-        let hint = Some(text::suggestion(glob, op_names())).filter(|hint| !hint.is_empty());
-        return Err(Error(format!(
-            "no op matches {glob:?}{}",
-            hint.as_deref().unwrap_or("; `bitexact list` shows them")
-        )));
+impl Report {
+    /// A run that has not yet checked anything.
+    pub fn new(options: &Options) -> Self {
+        Self {
+            schema_version: crate::report::SCHEMA_VERSION,
+            passed: false,
+            complete: false,
+            finished: false,
+            summary: Default::default(),
+            problems: Vec::new(),
+            errors: Vec::new(),
+            notes: Vec::new(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            revision: options.revision.clone(),
+            platform: format!("{}-{}", std::env::consts::ARCH, std::env::consts::OS),
+            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            level: options.level,
+            seed: options.seed,
+            op_globs: options.ops.clone(),
+            class_globs: options.classes.clone(),
+            strict: options.strict,
+            is_replay: false,
+            shard: options.shard,
+            checkpoint: None,
+            backends: Vec::new(),
+            mutants: None,
+            benchmarks: None,
+        }
     }
-    let is_selected =
-        |op: &&dyn Op| globs.is_empty() || globs.iter().any(|glob| glob_matches(glob, op.name()));
-    Ok(ops::all().iter().copied().filter(is_selected).collect())
 }

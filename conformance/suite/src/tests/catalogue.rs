@@ -12,7 +12,7 @@ use crate::judge::{Verdict, judge};
 use crate::mutants::mutation_score;
 use crate::op::variant::{edited, with_output};
 use crate::op::{Op, Variant};
-use crate::run::select_ops;
+use crate::ops::select_ops;
 use crate::tool::CastDiagnosis;
 use crate::{catalogue, ops};
 

@@ -27,7 +27,7 @@ fn the_oracle_passes_every_small_trial_and_none_is_void() {
                 let Some(trial) = class.trial(op.name(), 7, index).unwrap() else { continue };
                 let verdict = judge(op, &trial, &mut |case| op.oracle(case));
                 let is_fully_judged =
-                    matches!(verdict, Verdict::Passed(tally) if tally.unjudged_steps == 0);
+                    matches!(verdict, Verdict::Passed(tally) if tally.unjudged == 0);
                 assert!(is_fully_judged, "{} {} {index}: {verdict:?}", op.name(), class.name);
                 made += 1;
             }

@@ -10,6 +10,10 @@ use crate::judge::{Verdict, judge};
 use crate::op::Contract;
 use crate::op::variant::edited;
 
+fn is_bounded(contract: &Contract) -> bool {
+    matches!(contract, Contract::Own(own) if own.has_answer())
+}
+
 fn vectors() -> impl Iterator<Item = (&'static str, CaseFile)> {
     FILES
         .iter()
@@ -64,7 +68,7 @@ fn the_tolerance_of_the_frobenius_ratio_is_n_plus_8_roundings() {
 #[test]
 fn a_bounded_vector_fails_when_any_output_moves() {
     for (path, CaseFile { op, trial, answer }) in
-        vectors().filter(|(_, file)| matches!(file.trial.contract, Contract::Bounded))
+        vectors().filter(|(_, file)| is_bounded(&file.trial.contract))
     {
         let outputs = answer.unwrap();
         for (name, tensor) in outputs.iter() {
@@ -83,8 +87,8 @@ fn every_contract_comes_back_from_a_case_file() {
         for class in super::classes(op) {
             let trial = class.quick_trials(op.name(), 0).next();
             let Some(trial) = trial.filter(|_| class.name != "golden") else { continue };
-            let is_one_call = !matches!(trial.contract, Contract::Bounded)
-                || trial.case.inputs["x"].shape()[1] == 1;
+            let is_one_call =
+                !is_bounded(&trial.contract) || trial.case.inputs["x"].shape()[1] == 1;
             let read = CaseFile::parse(
                 &case_file::with_answer(&trial, &op.oracle(&trial.case)).to_bytes(),
             );

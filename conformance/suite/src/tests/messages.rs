@@ -222,7 +222,9 @@ fn an_entry_that_could_never_match_is_refused_or_noted() {
 fn one_unwritten_tail_is_one_failure() {
     let widen = op("cast.f16_to_f32");
     let fake = Fake::new(widen.name(), move |case| {
-        with_output(widen, case, "y", |bytes, width| bytes.iter_mut().skip(3000 * width).for_each(|byte| *byte = 0))
+        with_output(widen, case, "y", |bytes, width| {
+            bytes.iter_mut().skip(3000 * width).for_each(|byte| *byte = 0)
+        })
     });
     assert_says(&fake.failure_text(), &["y[3000]"], &["Also"]);
 }

@@ -4,6 +4,7 @@ mod catalogue;
 mod generators;
 mod golden;
 mod large;
+mod layers;
 mod messages;
 mod offers;
 mod pairs;

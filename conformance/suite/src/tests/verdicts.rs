@@ -12,7 +12,8 @@ use crate::expect::Expectations;
 use crate::identify::identify;
 use crate::op::variant::with_output;
 use crate::report::{Report, ReportFolder};
-use crate::run::{Candidate, Options, Shard};
+use crate::run::{Candidate, Options};
+use crate::selection::Shard;
 
 const OP: &str = "state.pack_nibbles";
 

@@ -76,7 +76,7 @@ fn gguf_dequantize(request @ Request { case, .. }: &Request) -> Answer {
     let (blocks, shape) =
         case.blocked("blocks", block_type.block_bytes(), block_type.block_values())?;
     request.convert(blocks.values, ("values", &shape), |kernels, blocks, values| {
-        kernels.gguf_dequantize(blocks, block_type, values)
+        kernels.gguf_read(blocks, block_type, values)
     })
 }
 

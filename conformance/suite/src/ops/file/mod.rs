@@ -147,13 +147,13 @@ impl Op for FileOp {
         })]
     }
 
-    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
-        judge::against_oracle(self, trial, &mut |case| {
+    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Option<Verdict> {
+        Some(judge::against_oracle(self, trial, &mut |case| {
             let got = kernel(case)?;
             let is_also_right =
                 |expected: &Tensors| (self.is_also_right)(case, expected, &got) == Some(true);
             Ok(trial.expected(self).clone().ok().filter(is_also_right).unwrap_or(got))
-        })
+        }))
     }
 }
 

@@ -301,32 +301,38 @@ impl Op for Quantize {
         Axis::blocks("block", case, &[("values", BLOCK)])
     }
 
-    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
-        let mut answer = None;
-        let verdict = against_oracle(self, trial, &mut |case| answer.insert(kernel(case)).clone());
-        let (Verdict::Passed(tally), Some(Ok(got)), Ok(expected)) =
-            (&verdict, answer, trial.expected(self))
-        else {
-            return verdict;
-        };
-        let observed = keeps_nan(&trial.case).then(|| mx_faults::observe(&trial.case, &got).pop());
-        let Some(observation) = observed.flatten() else { return verdict };
-        let Some(&index) = observation.lost_places().first() else {
-            return Verdict::Passed(Tally { note: observation.non_finite_note(), ..*tally });
-        };
-        let value = observation.task.values[index];
-        let message = format!("value {index} is {value}, and decodes to a finite number");
-        Failed::new(Kind::WrongValues, trial, message).with_outputs(expected.clone(), got).into()
+    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Option<Verdict> {
+        Some(with_nans_judged(trial, kernel))
     }
 
-    fn alike(&self, case: &Case, model: &Tensors, got: &Tensors) -> bool {
+    fn alike(&self, case: &Case, model: &Tensors, got: &Tensors) -> Option<bool> {
         let losses = |outputs| {
             let observation = mx_faults::observe(case, outputs).pop()?;
             Some((observation.lost_places(), observation.has_ignored_nan()))
         };
-        compare::outputs(self, case, model, got).is_ok()
-            && (!keeps_nan(case) || losses(model) == losses(got))
+        Some(
+            compare::outputs(self, case, model, got).is_ok()
+                && (!keeps_nan(case) || losses(model) == losses(got)),
+        )
     }
+}
+
+fn with_nans_judged(trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
+    let mut answer = None;
+    let verdict = against_oracle(&Quantize, trial, &mut |case| answer.insert(kernel(case)).clone());
+    let (Verdict::Passed(tally), Some(Ok(got)), Ok(expected)) =
+        (&verdict, answer, trial.expected(&Quantize))
+    else {
+        return verdict;
+    };
+    let observed = keeps_nan(&trial.case).then(|| mx_faults::observe(&trial.case, &got).pop());
+    let Some(observation) = observed.flatten() else { return verdict };
+    let Some(&index) = observation.lost_places().first() else {
+        return Verdict::Passed(Tally { note: observation.non_finite_note(), ..*tally });
+    };
+    let value = observation.task.values[index];
+    let message = format!("value {index} is {value}, and decodes to a finite number");
+    Failed::new(Kind::WrongValues, trial, message).with_outputs(expected.clone(), got).into()
 }
 
 pub(super) struct Dequantize;

@@ -353,11 +353,11 @@ impl Op for Quantize {
         })
     }
 
-    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
-        judge::judge(trial, kernel)
+    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Option<Verdict> {
+        Some(judge::judge(trial, kernel))
     }
 
-    fn alike(&self, case: &Case, model: &Tensors, got: &Tensors) -> bool {
-        judge::alike(case, model, got)
+    fn alike(&self, case: &Case, model: &Tensors, got: &Tensors) -> Option<bool> {
+        Some(judge::alike(case, model, got))
     }
 }

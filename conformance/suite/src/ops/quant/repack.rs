@@ -149,11 +149,13 @@ impl Op for Repack {
         stored::axes(case)
     }
 
-    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
-        judge::against_oracle(self, trial, &mut |case| Ok(without_padding(case, kernel(case)?)))
+    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Option<Verdict> {
+        Some(judge::against_oracle(self, trial, &mut |case| {
+            Ok(without_padding(case, kernel(case)?))
+        }))
     }
 
-    fn alike(&self, case: &Case, model: &Tensors, got: &Tensors) -> bool {
-        without_padding(case, model.clone()) == without_padding(case, got.clone())
+    fn alike(&self, case: &Case, model: &Tensors, got: &Tensors) -> Option<bool> {
+        Some(without_padding(case, model.clone()) == without_padding(case, got.clone()))
     }
 }

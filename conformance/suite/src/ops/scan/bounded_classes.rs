@@ -3,7 +3,8 @@
 use bitexact_oracle::state::{Layout, Packed, Tier, WIDTH};
 
 use super::draft::{Draft, Extents, RANDOM_GEOMETRIES, of_tokens, width_extents};
-use crate::op::{Class, Contract, Draw, Trial, sizes};
+use super::own::ScanContract;
+use crate::op::{Class, Draw, Trial, sizes};
 use crate::ops::state::packed;
 
 /// Where the intervals are tight, and Δ is still far from z.
@@ -122,16 +123,16 @@ fn replay(layouts: [Layout; 4]) -> Class {
             } else {
                 cancelling(draw, *layout, *extents)
             };
-            return draft.under(Contract::Replay(vec![first, extents[1] - first]));
+            return draft.under(ScanContract::Replay(vec![first, extents[1] - first]));
         };
-        like_a_model(draw, *layout, *extents).under(Contract::Replay(splits.clone()))
+        like_a_model(draw, *layout, *extents).under(ScanContract::Replay(splits.clone()))
     })
 }
 
 pub(super) fn all(layouts: [Layout; 4]) -> Vec<Class> {
     let of = |name, repeats, make: fn(&mut Draw, Layout) -> Draft| {
         Class::each(name, layouts.repeat(repeats), move |draw, &layout| {
-            make(draw, layout).under(Contract::Bounded)
+            make(draw, layout).under(ScanContract::Bounded)
         })
     };
     let z_ranges = [TIGHT, (4.0, 8.0), (8.0, 12.0), (12.0, 20.0), (20.0, 80.0)];
@@ -140,10 +141,12 @@ pub(super) fn all(layouts: [Layout; 4]) -> Vec<Class> {
         Class::each(
             "bounded-geometries",
             sizes::cross(&layouts, &RANDOM_GEOMETRIES),
-            |draw, &(layout, extents)| like_a_model(draw, layout, extents).under(Contract::Bounded),
+            |draw, &(layout, extents)| {
+                like_a_model(draw, layout, extents).under(ScanContract::Bounded)
+            },
         ),
         Class::each("bounded-decay", sizes::cross(&layouts, &z_ranges), |draw, &(layout, z)| {
-            decay_alone(draw, layout, z).under(Contract::Bounded)
+            decay_alone(draw, layout, z).under(ScanContract::Bounded)
         }),
         of("bounded-below-threshold", 1, |draw, layout| {
             with_z(draw, layout, MANY_HEADS, (4.0, 20.0))
@@ -152,12 +155,12 @@ pub(super) fn all(layouts: [Layout; 4]) -> Vec<Class> {
         Class::each(
             "bounded-far",
             sizes::cross(&layouts, &[(20.0, 88.0), (88.0, 120.0), (120.0, 9000.0)]),
-            |draw, &(layout, z)| with_z(draw, layout, MANY_HEADS, z).under(Contract::Bounded),
+            |draw, &(layout, z)| with_z(draw, layout, MANY_HEADS, z).under(ScanContract::Bounded),
         ),
         Class::each(
             "bounded-negative",
             sizes::cross(&layouts, &[(-6.0, -2.0), (-18.0, -6.0), (-120.0, -18.0)]),
-            |draw, &(layout, z)| with_z(draw, layout, MANY_HEADS, z).under(Contract::Bounded),
+            |draw, &(layout, z)| with_z(draw, layout, MANY_HEADS, z).under(ScanContract::Bounded),
         ),
         of("bounded-tiny", 2, tiny),
         Class::each(
@@ -167,13 +170,13 @@ pub(super) fn all(layouts: [Layout; 4]) -> Vec<Class> {
         ),
         replay(layouts),
         Class::each("law-reset", layouts, |draw, &layout| {
-            like_a_model(draw, layout, [2, 5, 4, 3, 2]).under(Contract::Rerun)
+            like_a_model(draw, layout, [2, 5, 4, 3, 2]).under(ScanContract::Rerun)
         }),
     ]
 }
 
 pub(super) fn tight(draw: &mut Draw, layout: Layout, extents: Extents) -> Trial {
-    with_z(draw, layout, extents, TIGHT).under(Contract::Bounded)
+    with_z(draw, layout, extents, TIGHT).under(ScanContract::Bounded)
 }
 
 /// Real weights as x, B and C, scaled down if they are large enough to overflow a readout.
@@ -186,5 +189,5 @@ pub(super) fn on_weights(draw: &mut Draw, layout: Layout, weights: &[f32]) -> Tr
         *input = weight / absmax;
     }
     draft.state = Packed::zeros(draft.state_rows(), layout);
-    draft.under(Contract::Bounded)
+    draft.under(ScanContract::Bounded)
 }

@@ -3,6 +3,7 @@
 use bitexact_api::{BackendError, Case, Tensor, Tensors, f16};
 use bitexact_oracle::state::{self, Layout, StepVerdict, Tier, Violation};
 
+use super::own::{ScanContract, pieces};
 use super::{Scan, sequence};
 use crate::compare::{self, Flaw, Mismatch, Place};
 use crate::judge::{Failed, Kind, Tally, Verdict, against_oracle, declined};
@@ -27,9 +28,9 @@ pub(super) fn judge(trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
     if let Err(reason) = trial.expected(&Scan) {
         return Verdict::Void(format!("the oracle refuses the input: {reason}"));
     }
-    let judged = match &trial.contract {
-        Contract::Replay(splits) => replay(trial, tokens, splits, kernel),
-        Contract::Rerun => rerun(trial, tokens, kernel),
+    let judged = match trial.contract.own() {
+        Some(ScanContract::Replay(splits)) => replay(trial, tokens, splits, kernel),
+        Some(ScanContract::Rerun) => rerun(trial, tokens, kernel),
         _ => bounded(trial, tokens, kernel),
     };
     judged.map_or_else(|verdict| verdict, Verdict::Passed)
@@ -61,7 +62,7 @@ fn exact(trial: &Trial, tokens: usize, kernel: &mut Kernel<'_>) -> Verdict {
         .as_ref()
         .zip(failed.got.as_ref())
         .and_then(|(expected, got)| first_wrong_readout(expected, got));
-    Failed { token: Some(readout.unwrap_or(failing - 1)), ..*failed }.into()
+    Failed { step: Some(readout.unwrap_or(failing - 1)), ..*failed }.into()
 }
 
 fn first_wrong_readout(expected: &Tensors, got: &Tensors) -> Option<usize> {
@@ -102,7 +103,7 @@ fn bounded(trial: &Trial, tokens: usize, kernel: &mut Kernel<'_>) -> Result<Tall
         let step = trial
             .with_case(packed::with_state(sequence::tokens(&trial.case, token..token + 1), &state));
         let at_token = |failed: Failed| Failed {
-            token: Some(token),
+            step: Some(token),
             expected: Scan.oracle(&step.case).ok(),
             ..failed
         };
@@ -113,7 +114,7 @@ fn bounded(trial: &Trial, tokens: usize, kernel: &mut Kernel<'_>) -> Result<Tall
         let got = match call(&step, &step.case, kernel) {
             Ok(got) => got,
             Err(Verdict::Failed(failed)) if failed.kind == Kind::RefusedValid && may_overflow() => {
-                tally.unjudged_steps += step.case.inputs["x"].len() as u64;
+                tally.unjudged += step.case.inputs["x"].len() as u64;
                 break;
             }
             Err(Verdict::Failed(failed)) => return Err(at_token(*failed).into()),
@@ -141,16 +142,16 @@ fn bounded(trial: &Trial, tokens: usize, kernel: &mut Kernel<'_>) -> Result<Tall
             })
             .into());
         }
-        tally.codes += verdict.codes as u64;
-        tally.loose_codes += verdict.loose_codes as u64;
-        tally.unjudged_steps += verdict.unjudged_rows as u64;
+        tally.bounded += verdict.codes as u64;
+        tally.loose += verdict.loose_codes as u64;
+        tally.unjudged += verdict.unjudged_rows as u64;
         // A row that was not judged may have left a state that cannot be read.
         if verdict.unjudged_rows > 0 {
             break;
         }
         state = got;
     }
-    if tally.codes == 0 && tally.unjudged_steps > 0 {
+    if tally.bounded == 0 && tally.unjudged > 0 {
         return Err(Verdict::Void("no row could be judged, because each may overflow".to_owned()));
     }
     Ok(tally)
@@ -184,7 +185,7 @@ fn in_pieces(
     let x = &trial.case.inputs["x"];
     let step: usize = x.shape()[2..].iter().product();
     let (mut y, mut state, mut start) = (vec![f16::ZERO; x.len()], trial.case.inputs.clone(), 0);
-    for len in Contract::pieces(splits, tokens) {
+    for len in pieces(splits, tokens) {
         let piece = packed::with_state(sequence::tokens(&trial.case, start..start + len), &state);
         if let Some(scale) = ["s8", "s4"].into_iter().find(|&name| has_unusable_scale(&state[name]))
         {
@@ -193,7 +194,7 @@ fn in_pieces(
                 trial,
                 format!("output {scale} has a scale that is negative or not finite"),
             );
-            return Err(Failed { token: start.checked_sub(1), ..failed }.into());
+            return Err(Failed { step: start.checked_sub(1), ..failed }.into());
         }
         state = call(trial, &piece, kernel)?;
         let readouts = state["y"].values::<f16>().unwrap_or_default().chunks((len * step).max(1));
@@ -224,7 +225,7 @@ fn require_same(
     let message = format!("{how} differs from the whole sequence in {} elements", mismatch.count);
     let token = Some(first_wrong_readout(&whole, &other).unwrap_or(tokens - 1));
     let failed = Failed::new(Kind::WrongValues, trial, Mismatch { message, ..mismatch });
-    Err(Failed { token, ..failed.with_outputs(whole, other) }.into())
+    Err(Failed { step: token, ..failed.with_outputs(whole, other) }.into())
 }
 
 fn replay(

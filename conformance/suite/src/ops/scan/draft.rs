@@ -82,8 +82,8 @@ impl Draft {
         )
     }
 
-    pub(super) fn under(self, contract: Contract) -> Trial {
-        Trial::new(self.into_case(), contract)
+    pub(super) fn under(self, contract: impl Into<Contract>) -> Trial {
+        Trial::new(self.into_case(), contract.into())
     }
 }
 

@@ -7,10 +7,11 @@ mod draft;
 mod exact_classes;
 mod faults;
 mod model;
+mod own;
 mod sequence;
 mod shapes;
 
-use bitexact_api::{Case, Dtype, Tensor, Tensors, f16};
+use bitexact_api::{Case, Container, Dtype, Tensor, Tensors, f16};
 use bitexact_oracle::state::{self, Layout, WIDTH};
 
 use super::invalid::with_element;
@@ -221,8 +222,8 @@ impl Op for Scan {
         sequence::with_identity_table(case).into_iter().collect()
     }
 
-    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
-        contracts::judge(trial, kernel)
+    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Option<Verdict> {
+        Some(contracts::judge(trial, kernel))
     }
 
     fn keeps_contract(&self, trial: &Trial) -> bool {
@@ -230,16 +231,20 @@ impl Op for Scan {
         !matches!(trial.contract, Contract::Oracle | Contract::Law(_)) || is_exact()
     }
 
+    fn read_contract(&self, file: &Container, case: &Case) -> Result<Contract, String> {
+        own::read(file, case)
+    }
+
     fn contract_of_call(&self, case: &Case) -> Option<Contract> {
         match sequence::of(case) {
             Ok(inputs) if !sequence::is_exact(&inputs) => {
-                (inputs.geometry.tokens == 1).then_some(Contract::Bounded)
+                (inputs.geometry.tokens == 1).then(|| own::ScanContract::Bounded.into())
             }
             _ => Some(Contract::Oracle),
         }
     }
 
-    fn alike(&self, case: &Case, model: &Tensors, got: &Tensors) -> bool {
-        alike::alike(case, model, got).unwrap_or(false)
+    fn alike(&self, case: &Case, model: &Tensors, got: &Tensors) -> Option<bool> {
+        Some(alike::alike(case, model, got).unwrap_or(false))
     }
 }

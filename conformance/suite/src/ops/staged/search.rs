@@ -9,7 +9,7 @@ use std::ops::ControlFlow::Break;
 use super::change::changed_writer;
 use super::inspect::{Part, Sample};
 use super::{Change, Leeway, Observation, Stage};
-use crate::exec::is_interrupted;
+use crate::interrupt::is_interrupted;
 
 /// The most mistakes that are sought in one stage of a kernel whose dialect is known.
 const MISTAKES: usize = 3;

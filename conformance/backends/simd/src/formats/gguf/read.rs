@@ -7,9 +7,19 @@ use super::{i_quants, k_quants, plain};
 use crate::error::{Result, check_len, whole_blocks};
 use crate::kernels::{PIECE, for_each};
 use crate::writer::{Stores, Writer};
-use crate::{KernelError, Kernels};
+use crate::{GgufType, KernelError, Kernels};
 
 impl Kernels {
+    /// Decodes Q8_0 or Q4_0 blocks. [`Kernels::gguf_read`] takes every type.
+    pub fn gguf_dequantize(
+        &self,
+        blocks: &[u8],
+        block_type: GgufType,
+        values: &mut [f32],
+    ) -> Result {
+        self.gguf_read(blocks, block_type.into(), values)
+    }
+
     /// Decodes blocks of any [`Type`]. Every byte is accepted.
     ///
     /// ```
@@ -17,21 +27,11 @@ impl Kernels {
     /// let (mut block, mut values) = ([0; 210], [0.0; 256]);
     /// block[192] = 3; // The first sub-scale.
     /// block[209] = 0x40; // The scale is 2.
-    /// bitexact_backend_simd::Kernels::new().gguf_dequantize(&block, Type::Q6K, &mut values)?;
+    /// bitexact_backend_simd::Kernels::new().gguf_read(&block, Type::Q6K, &mut values)?;
     /// assert_eq!(values[0], 2.0 * 3.0 * -32.0);
     /// # Ok::<(), bitexact_backend_simd::KernelError>(())
     /// ```
-    pub fn gguf_dequantize(
-        &self,
-        blocks: &[u8],
-        block_type: impl Into<Type>,
-        values: &mut [f32],
-    ) -> Result {
-        self.read_gguf(blocks, block_type.into(), values)
-    }
-
-    /// Not generic, so that the kernels are compiled once, and with this crate's optimisation.
-    fn read_gguf(&self, blocks: &[u8], stored: Type, values: &mut [f32]) -> Result {
+    pub fn gguf_read(&self, blocks: &[u8], stored: Type, values: &mut [f32]) -> Result {
         let count = whole_blocks("blocks", blocks, stored.block_bytes())?;
         check_len("values", values, count * stored.block_values())?;
         let stores = Stores::suiting(blocks, values);

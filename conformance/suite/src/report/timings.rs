@@ -118,7 +118,7 @@ pub struct Timing {
 
 impl Timing {
     /// `None` if there are no samples, or the median is too short for the clock.
-    pub(super) fn of(samples: &[Duration]) -> Option<Self> {
+    pub(crate) fn of(samples: &[Duration]) -> Option<Self> {
         let mut seconds: Vec<f64> = samples.iter().map(Duration::as_secs_f64).collect();
         seconds.sort_by(f64::total_cmp);
         let last = seconds.len().checked_sub(1)?;
@@ -140,7 +140,7 @@ impl Timing {
         (self.upper_quartile - self.lower_quartile) / 2.0 / self.median
     }
 
-    pub(super) fn gb_per_s(&self, bytes: usize) -> f64 {
+    pub(crate) fn gb_per_s(&self, bytes: usize) -> f64 {
         bytes as f64 / self.median / 1e9
     }
 }
