@@ -42,32 +42,23 @@ pub(crate) struct Cases {
     avoided: Vec<String>,
     /// The choices that the backend does not decline, once it has been asked.
     answered: Arc<OnceLock<Vec<Choice>>>,
-<<<<<<< HEAD
     learner: Option<Arc<Mutex<Box<dyn Learner>>>>,
-=======
     /// The small trials of the first seeds, if they are kept for use with many kernels.
     kept: Option<Arc<[OnceLock<Vec<Named>>; 3]>>,
->>>>>>> main
 }
 
 impl Cases {
     pub(crate) fn new(offered: Offered) -> Self {
         let scopes = Arc::new(offered.scopes());
-<<<<<<< HEAD
         let learner =
             offered.op.learner(&offered.settings()).map(|learner| Arc::new(Mutex::new(learner)));
-=======
->>>>>>> main
         Self {
             offered: Arc::new(offered),
             scopes,
             avoided: Vec::new(),
             answered: Arc::default(),
-<<<<<<< HEAD
             learner,
-=======
             kept: None,
->>>>>>> main
         }
     }
 
