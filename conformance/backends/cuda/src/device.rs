@@ -21,7 +21,7 @@ use crate::driver::describe;
 pub(crate) const THREADS: usize = 128;
 const MOST_BLOCKS: u32 = i32::MAX as u32;
 
-const EMBEDDED: [&str; 7] = [
+const EMBEDDED: [&str; 8] = [
     include_str!("../ptx/b93.ptx"),
     include_str!("../ptx/blocks.ptx"),
     include_str!("../ptx/casts.ptx"),
@@ -29,6 +29,7 @@ const EMBEDDED: [&str; 7] = [
     include_str!("../ptx/fp8.ptx"),
     include_str!("../ptx/scan.ptx"),
     include_str!("../ptx/state.ptx"),
+    include_str!("../ptx/super_blocks.ptx"),
 ];
 
 pub(crate) type Buffer = CudaSlice<u8>;

@@ -1,5 +1,6 @@
 //! FP8, GGUF and MX, in every dialect. The numbers in the lists are those of the kernels' enums.
 
+use bitexact_api::gguf::Type;
 use bitexact_api::{Case, Dtype};
 
 use super::{Launched, x_to_y};
@@ -22,22 +23,28 @@ struct GgufType {
     block_bytes: usize,
     dialects: Choices,
     quantize: &'static str,
-    dequantize: &'static str,
 }
 
 const Q8_0: GgufType = GgufType {
     block_bytes: 34,
     dialects: &[("reference", 0), ("neon", 1), ("avx", 2)],
     quantize: "q8_0_quantize",
-    dequantize: "q8_0_dequantize",
 };
 const Q4_0: GgufType = GgufType {
     block_bytes: 18,
     dialects: &[("reference", 0), ("fma", 1)],
     quantize: "q4_0_quantize",
-    dequantize: "q4_0_dequantize",
 };
 const GGUF_TYPES: &[(&str, GgufType)] = &[("q8_0", Q8_0), ("q4_0", Q4_0)];
+
+const GGUF_READERS: [(Type, &str); 6] = [
+    (Type::Q8_0, "q8_0_dequantize"),
+    (Type::Q4_0, "q4_0_dequantize"),
+    (Type::Q4K, "q4_k_dequantize"),
+    (Type::Q5K, "q5_k_dequantize"),
+    (Type::Q6K, "q6_k_dequantize"),
+    (Type::Iq4Xs, "iq4_xs_dequantize"),
+];
 
 pub(super) fn fp8_encode(case: &Case, call: &mut Call) -> Launched {
     let options =
@@ -60,12 +67,14 @@ pub(super) fn gguf_quantize(case: &Case, call: &mut Call) -> Launched {
 }
 
 pub(super) fn gguf_dequantize(case: &Case, call: &mut Call) -> Launched {
-    let kind = case.attrs.choice("type", GGUF_TYPES)?;
-    let (bytes, shape) = case.blocked::<u8>("blocks", kind.block_bytes, BLOCK)?;
-    let blocks = bytes.len() / kind.block_bytes;
+    let choices = GGUF_READERS.map(|reader| (reader.0.name(), reader));
+    let (stored, kernel) = case.attrs.choice("type", &choices)?;
+    let (bytes, shape) =
+        case.blocked::<u8>("blocks", stored.block_bytes(), stored.block_values())?;
+    let blocks = bytes.len() / stored.block_bytes();
     let arguments =
         [call.input(&bytes)?, call.output("values", Dtype::F32, &shape)?, blocks as Word];
-    call.launch(kind.dequantize, blocks * BLOCK_LANES, &arguments)
+    call.launch(kernel, blocks * stored.block_values() / VECTOR, &arguments)
 }
 
 pub(super) fn mx_quantize(case: &Case, call: &mut Call) -> Launched {

@@ -1,7 +1,9 @@
-//! GGUF's Q8_0 and Q4_0.
+//! GGUF's Q8_0 and Q4_0, and the choice of a type's reader.
 
+use bitexact_api::gguf::Type;
 use tch::{Kind, Tensor};
 
+use super::super_blocks::{self, half_at};
 use super::{BLOCK, in_rows};
 use crate::call::{Call, Output, Result, extents, output};
 
@@ -67,19 +69,35 @@ pub(super) fn quantize(call: &Call<'_>) -> Result<Vec<Output>> {
     Ok(vec![output::<u8>("blocks", blocks.reshape(extents(&shape)))])
 }
 
+fn q8_0(blocks: &Tensor) -> Tensor {
+    let codes = blocks.narrow(1, 2, 32).view_dtype(Kind::Int8);
+    codes.to_kind(Kind::Float).g_mul_(&half_at(blocks, 0))
+}
+
+fn q4_0(blocks: &Tensor) -> Tensor {
+    let bytes = blocks.narrow(1, 2, 16);
+    let nibbles = [bytes.bitwise_and(15), bytes.bitwise_right_shift_tensor_scalar(4)];
+    let codes = Tensor::cat(&nibbles, 1).view_dtype(Kind::Int8).g_sub_scalar_(8);
+    codes.to_kind(Kind::Float).g_mul_(&half_at(blocks, 0))
+}
+
+/// Decodes a matrix with one block in each row.
+type Reader = fn(&Tensor) -> Tensor;
+
+const READERS: [(Type, Reader); 6] = [
+    (Type::Q8_0, q8_0),
+    (Type::Q4_0, q4_0),
+    (Type::Q4K, super_blocks::q4_k),
+    (Type::Q5K, super_blocks::q5_k),
+    (Type::Q6K, super_blocks::q6_k),
+    (Type::Iq4Xs, super_blocks::iq4_xs),
+];
+
 pub(super) fn dequantize(call: &Call<'_>) -> Result<Vec<Output>> {
-    let size = block_bytes(call)?;
-    let (_, shape) = call.case.blocked::<u8>("blocks", size, BLOCK)?;
-    let blocks = in_rows(&call["blocks"], size);
-    let scales = column_of_f16(&blocks);
-    scales.view_dtype(Kind::Uint8).copy_(&blocks.narrow(1, 0, 2));
-    let bytes = blocks.narrow(1, 2, size as i64 - 2);
-    let codes = if size == Q8_BYTES {
-        bytes.view_dtype(Kind::Int8)
-    } else {
-        let nibbles = [bytes.bitwise_and(15), bytes.bitwise_right_shift_tensor_scalar(4)];
-        Tensor::cat(&nibbles, 1).view_dtype(Kind::Int8).g_sub_scalar_(8)
-    };
-    let values = codes.to_kind(Kind::Float).g_mul_(&scales.to_kind(Kind::Float));
+    let choices = READERS.map(|reader| (reader.0.name(), reader));
+    let (stored, read) = call.case.attrs.choice("type", &choices)?;
+    let (_, shape) =
+        call.case.blocked::<u8>("blocks", stored.block_bytes(), stored.block_values())?;
+    let values = read(&in_rows(&call["blocks"], stored.block_bytes()));
     Ok(vec![output::<f32>("values", values.reshape(extents(&shape)))])
 }

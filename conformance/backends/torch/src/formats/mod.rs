@@ -3,6 +3,7 @@
 mod fp8;
 mod gguf;
 mod mx;
+mod super_blocks;
 
 use tch::Tensor;
 
