@@ -187,6 +187,14 @@ impl Type {
         Block::unpack(self.fields(), bytes)
     }
 
+    /// The value at `index` of an unpacked block of this type.
+    ///
+    /// # Panics
+    /// If the block has no such value.
+    pub fn value(self, block: &Block, index: usize) -> f32 {
+        (self.layout().value)(block, index)
+    }
+
     /// The values that an unpacked block of this type stands for.
     pub fn values(self, block: &Block) -> impl Iterator<Item = f32> {
         let layout = self.layout();
