@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-const SETS: [&str; 4] = ["vectors", "formats", "quant", "files"];
+const SETS: [&str; 5] = ["vectors", "formats", "gguf", "quant", "files"];
 
 fn main() -> io::Result<()> {
     let mut paths = Vec::new();

@@ -1,6 +1,6 @@
 //! The names, ids and block sizes of GGUF's quantised types.
 
-use crate::{BackendError, Case};
+use crate::{BackendError, Case, Offer};
 
 macro_rules! types {
     ($($variant:ident: $name:literal, $id:literal, $values:literal, $bytes:literal;)*) => {
@@ -87,4 +87,9 @@ impl Type {
         let choices = Vec::from_iter(Self::ALL.iter().map(|&stored| (stored.name(), stored)));
         case.attrs.choice("type", &choices)
     }
+}
+
+/// The offer of a `gguf.dequantize` that reads these types.
+pub fn reads(types: impl IntoIterator<Item = Type>) -> Offer {
+    Offer::new("gguf.dequantize").with_attr("type", types.into_iter().map(Type::name))
 }

@@ -7,6 +7,9 @@ use crate::compare::{self, Flaw, Mismatch};
 use crate::op::floats::{forgiven, widened};
 use crate::op::{Answer, Contract, Kernel, Op, Trial};
 
+/// Starts a note which says that a pass is weaker than usual. Every form of a report shows it.
+pub(crate) const NOT_BIT_FOR_BIT: &str = "not bit for bit: ";
+
 /// How sharp a bounded judgement was, and what else a pass showed.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Tally {

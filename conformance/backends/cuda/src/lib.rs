@@ -84,6 +84,7 @@ impl Cuda {
         let info = Info::new(name, ops::ALL.iter().map(|&(op, _)| op))
             .with_version(env!("CARGO_PKG_VERSION"))
             .with_device(description)
+            .with_offers([ops::gguf_offer()])
             .validating();
         Self { device: Device::new(&context), info: signature::taking_halves(info) }
     }

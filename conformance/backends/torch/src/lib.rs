@@ -65,6 +65,7 @@ impl Backend for Torch {
         let info = Info::new(name, kernels().map(|&(op, _)| op))
             .with_version("libtorch 2.11.0")
             .with_device(device)
+            .with_offers([formats::gguf_offer()])
             .validating();
         signature::taking_halves(info)
     }

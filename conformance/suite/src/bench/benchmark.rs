@@ -33,6 +33,14 @@ impl Benchmark {
         &self.workload.name
     }
 
+    /// Whether it is for every backend, or this one offers its attributes.
+    pub(super) fn is_meant_for(&self, info: &Info) -> bool {
+        let Some(setting) = &self.workload.setting else { return true };
+        let offers = offer::of_backend(info).unwrap_or_default();
+        let own = offers.iter().find(|offered| offered.op.name() == self.op());
+        own.is_some_and(|offered| offered.settings().contains(setting))
+    }
+
     /// Makes the case, which is the same in every run, and the oracle's answer.
     pub fn prepare(&self) -> Result<Prepared, Error> {
         let label = format!("{} {}", self.op(), self.name());

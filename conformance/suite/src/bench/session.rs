@@ -64,9 +64,9 @@ pub struct Entrant {
 }
 
 impl Entrant {
-    /// Whether it lists the benchmark's op.
+    /// Whether it lists the benchmark's op, and any attribute values that have to be offered.
     pub fn offers(&self, benchmark: &Benchmark) -> bool {
-        self.info.ops.iter().any(|op| op == benchmark.op())
+        self.info.ops.iter().any(|op| op == benchmark.op()) && benchmark.is_meant_for(&self.info)
     }
 
     /// Why it may not be timed on the benchmark's op, if there is a reason.

@@ -80,6 +80,8 @@ impl Weights {
 pub(crate) struct Workload {
     pub(crate) name: String,
     pub(crate) make: Box<dyn Fn(&mut Draw) -> Trial + Send + Sync>,
+    /// Its attributes, if it is only for the backends that offer them.
+    pub(crate) setting: Option<Attrs>,
 }
 
 impl Workload {
@@ -87,7 +89,7 @@ impl Workload {
         name: &str,
         make: impl Fn(&mut Draw) -> T + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.to_owned(), make: Box::new(move |draw| make(draw).into()) }
+        Self { name: name.to_owned(), make: Box::new(move |draw| make(draw).into()), setting: None }
     }
 
     /// The usual three shapes of an elementwise op: in cache, one large matrix, and out of cache.
@@ -242,6 +244,11 @@ pub(crate) trait Op: Sync {
     /// A fact about a passing answer that is worth reporting, such as its rule for NaN payloads.
     fn note(&self, _case: &Case, _outputs: &Tensors) -> Option<&'static str> {
         None
+    }
+
+    /// What a failure shows before it is shrunk, in the op's own terms, such as a misread field.
+    fn remarks(&self, _failed: &Failed) -> Vec<String> {
+        Vec::new()
     }
 
     /// The ways to make a case smaller. Candidates that the oracle refuses are dropped.

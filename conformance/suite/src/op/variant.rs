@@ -9,6 +9,7 @@ use super::floats::widened;
 use super::{Answer, Op, Trial};
 
 type Run = dyn Fn(&dyn Op, &Case) -> Answer + Send + Sync;
+type Concerns = dyn Fn(&Case) -> bool + Send + Sync;
 
 /// Another way to compute an op.
 #[derive(Clone)]
@@ -31,6 +32,8 @@ pub(crate) struct Variant {
     pub(crate) version_of: Option<&'static str>,
     /// Says of a shape whether it can differ from the oracle there. With none, it always can.
     needs: Option<fn(&[usize]) -> bool>,
+    /// The same for a case's attributes.
+    concerns: Option<Arc<Concerns>>,
     /// The faults that it is made of, if it is several at once.
     pub(crate) parts: Vec<Self>,
     run: Arc<Run>,
@@ -64,6 +67,7 @@ impl Variant {
             is_dialect: false,
             version_of: None,
             needs: None,
+            concerns: None,
             parts: Vec::new(),
             run,
         }
@@ -104,6 +108,11 @@ impl Variant {
         Self { needs: Some(needs), ..self }
     }
 
+    /// Makes it the oracle, except on the cases that `concerns` picks by their attributes.
+    pub(crate) fn only_for(self, concerns: impl Fn(&Case) -> bool + Send + Sync + 'static) -> Self {
+        Self { concerns: Some(Arc::new(concerns)), ..self }
+    }
+
     pub(crate) fn depends_on_shape(&self) -> bool {
         self.needs.is_some()
     }
@@ -115,7 +124,8 @@ impl Variant {
 
     /// Whether it is known to give the oracle's answer, without being run.
     pub(crate) fn is_idle(&self, op: &dyn Op, case: &Case) -> bool {
-        self.depends_on_shape() && !op.shape(case).is_some_and(|shape| self.acts_on(&shape))
+        self.concerns.as_ref().is_some_and(|concerns| !concerns(case))
+            || self.depends_on_shape() && !op.shape(case).is_some_and(|shape| self.acts_on(&shape))
     }
 
     pub(crate) fn is_fault(&self) -> bool {

@@ -5,6 +5,7 @@ mod cast;
 mod f16_error;
 mod file;
 mod formats;
+mod gguf;
 mod invalid;
 mod lens;
 mod patch;
@@ -30,7 +31,9 @@ pub(crate) fn all() -> &'static [&'static dyn Op] {
             state::OPS,
             &[&scan::Scan],
             b93::OPS,
-            formats::OPS,
+            formats::FP8_OPS,
+            gguf::OPS,
+            formats::MX_OPS,
             quant::OPS,
             file::OPS,
         ]

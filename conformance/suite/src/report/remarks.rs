@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::model::{BackendReport, OpReport, Report};
 use crate::cases::CHECKPOINT;
+use crate::judge::NOT_BIT_FOR_BIT;
 use crate::op::{APPROXIMATE, OF_DIALECT};
 use crate::text::{counted, some_of};
 
@@ -73,7 +74,7 @@ impl Report {
             remarks.push(format!("left out: {place}: no case from the checkpoint was compared"));
         }
         remarks.extend(op.limits.iter().map(|limits| format!("limits: {place}: {limits}")));
-        for start in [APPROXIMATE, OF_DIALECT] {
+        for start in [APPROXIMATE, NOT_BIT_FOR_BIT, OF_DIALECT] {
             let notes = Vec::from_iter(op.notes.iter().filter_map(|note| note.strip_prefix(start)));
             if start == OF_DIALECT && notes.len() > DIALECT_NOTES {
                 remarks.push(format!(

@@ -155,9 +155,13 @@ pub(super) fn explain_failures(
         }
         if *is_lost {
             failure.pattern = vec![LOST.to_owned()];
-        } else if failure.diagnosis.is_none() && shrinks {
-            // A single case shows no pattern.
-            failure.pattern = diagnose::describe(op, smallest, &symptoms, &passed_with, kernel);
+        } else if failure.diagnosis.is_none() {
+            failure.pattern = op.remarks(&original.failed);
+            // A single case shows no other pattern.
+            if shrinks {
+                let shared = diagnose::describe(op, smallest, &symptoms, &passed_with, kernel);
+                failure.pattern.extend(shared);
+            }
         }
         let is_saved = (report.counts.failed > 0 || options.saves_expected_failures)
             && input_bytes(&smallest.trial.case) <= SAVED_BYTES

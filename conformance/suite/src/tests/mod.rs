@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod generators;
+mod gguf;
 mod golden;
 mod pairs;
 mod running;

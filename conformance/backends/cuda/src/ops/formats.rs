@@ -1,7 +1,7 @@
 //! FP8, GGUF and MX, in every dialect. The numbers in the lists are those of the kernels' enums.
 
-use bitexact_api::gguf::Type;
-use bitexact_api::{Case, Dtype};
+use bitexact_api::gguf::{self, Type};
+use bitexact_api::{Case, Dtype, Offer};
 
 use super::{Launched, x_to_y};
 use crate::call::{Call, Rule, VECTOR, Word};
@@ -45,6 +45,10 @@ const GGUF_READERS: [(Type, &str); 6] = [
     (Type::Q6K, "q6_k_dequantize"),
     (Type::Iq4Xs, "iq4_xs_dequantize"),
 ];
+
+pub(crate) fn gguf_offer() -> Offer {
+    gguf::reads(GGUF_READERS.map(|(stored, _)| stored))
+}
 
 pub(super) fn fp8_encode(case: &Case, call: &mut Call) -> Launched {
     let options =

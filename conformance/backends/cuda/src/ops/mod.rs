@@ -8,6 +8,7 @@ mod state;
 
 use bitexact_api::{BackendError, Case, Dtype, Element, bf16, f16};
 
+pub(crate) use self::formats::gguf_offer;
 use crate::call::{Call, VECTOR, Word};
 
 /// Checks a case's signature and starts its kernels.

@@ -6,7 +6,7 @@ mod formats;
 mod memory;
 mod state;
 
-use bitexact_api::{Backend, BackendError, Case, Element, Info, Tensors, signature};
+use bitexact_api::{Backend, BackendError, Case, Element, Info, Tensors, gguf, signature};
 
 use self::memory::Placement;
 pub(crate) use self::memory::uncleared;
@@ -41,6 +41,7 @@ impl Backend for SimdBackend {
         let info = Info::new("simd", ops().map(|&(name, _)| name))
             .with_version(env!("CARGO_PKG_VERSION"))
             .with_device(format!("CPU ({})", self.kernels.instruction_set()))
+            .with_offers([gguf::reads(gguf::Type::ALL.iter().copied())])
             .validating();
         signature::taking_halves(info)
     }

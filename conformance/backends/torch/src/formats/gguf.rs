@@ -1,6 +1,7 @@
 //! GGUF's Q8_0 and Q4_0, and the choice of a type's reader.
 
-use bitexact_api::gguf::Type;
+use bitexact_api::Offer;
+use bitexact_api::gguf::{self, Type};
 use tch::{Kind, Tensor};
 
 use super::super_blocks::{self, half_at};
@@ -92,6 +93,10 @@ const READERS: [(Type, Reader); 6] = [
     (Type::Q6K, super_blocks::q6_k),
     (Type::Iq4Xs, super_blocks::iq4_xs),
 ];
+
+pub(crate) fn offer() -> Offer {
+    gguf::reads(READERS.map(|(stored, _)| stored))
+}
 
 pub(super) fn dequantize(call: &Call<'_>) -> Result<Vec<Output>> {
     let choices = READERS.map(|reader| (reader.0.name(), reader));

@@ -7,6 +7,7 @@ mod super_blocks;
 
 use tch::Tensor;
 
+pub(crate) use self::gguf::offer as gguf_offer;
 use crate::call::Kernel;
 
 pub(crate) const OPS: &[(&str, Kernel)] = &[

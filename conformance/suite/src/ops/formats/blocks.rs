@@ -3,23 +3,22 @@
 use bitexact_api::{Case, Dtype, Element, Tensor};
 
 use super::settings::{Fill, Spoil};
-use crate::op::floats::zeroed_by;
-pub(super) use crate::op::values::largest_magnitude as amax;
+pub(crate) use crate::op::values::largest_magnitude as amax;
 use crate::op::{Draw, without};
 
-pub(super) const BLOCK: usize = 32;
+pub(crate) const BLOCK: usize = 32;
 
-pub(super) type Block = [f32; BLOCK];
+pub(crate) type Block = [f32; BLOCK];
 
 /// A tensor of `shape` blocks, each of `width` elements along the last axis.
-pub(super) fn of_blocks<T: Element>(shape: &[usize], width: usize, values: Vec<T>) -> Tensor {
+pub(crate) fn of_blocks<T: Element>(shape: &[usize], width: usize, values: Vec<T>) -> Tensor {
     let mut shape = shape.to_vec();
     shape.last_mut().into_iter().for_each(|last| *last *= width);
     Tensor::new(&shape, values)
 }
 
 /// Fills the `values` input from a generator of blocks.
-pub(super) fn values<S: Copy + 'static>(block: fn(&mut Draw, S) -> Block) -> impl Fill<S> {
+pub(crate) fn values<S: Copy + 'static>(block: fn(&mut Draw, S) -> Block) -> impl Fill<S> {
     move |draw: &mut Draw, case: Case, setting: S, shape: &[usize]| {
         let blocks = draw.vec(shape.iter().product(), |draw| block(draw, setting));
         case.with_input("values", of_blocks(shape, BLOCK, blocks.into_flattened()))
@@ -27,19 +26,12 @@ pub(super) fn values<S: Copy + 'static>(block: fn(&mut Draw, S) -> Block) -> imp
 }
 
 /// The block that holds an index of the `values` input.
-pub(super) fn block_at(case: &Case, index: usize) -> Option<&Block> {
+pub(crate) fn block_at(case: &Case, index: usize) -> Option<&Block> {
     case.input::<f32>("values").ok()?.values.as_chunks().0.get(index)
 }
 
-/// The case with zeros in each block of `values` that `is_zeroed` picks.
-pub(super) fn without_blocks(case: Case, is_zeroed: impl Fn(&[f32]) -> bool) -> Case {
-    zeroed_by(case, "values", |values| {
-        values.chunks_mut(BLOCK).filter(|block| is_zeroed(block)).for_each(|block| block.fill(0.0));
-    })
-}
-
 /// A block with `peak` somewhere in it. A value from `other` that is larger is made small.
-pub(super) fn around(draw: &mut Draw, peak: f32, mut other: impl FnMut(&mut Draw) -> f32) -> Block {
+pub(crate) fn around(draw: &mut Draw, peak: f32, mut other: impl FnMut(&mut Draw) -> f32) -> Block {
     let mut block: Block = std::array::from_fn(|_| match other(draw) {
         value if value.abs() <= peak.abs() => value,
         _ => peak * draw.uniform(-1.0, 1.0),
@@ -49,13 +41,13 @@ pub(super) fn around(draw: &mut Draw, peak: f32, mut other: impl FnMut(&mut Draw
 }
 
 /// A block of values that are spread evenly up to a peak of this size.
-pub(super) fn spread(draw: &mut Draw, magnitude: f32) -> Block {
+pub(crate) fn spread(draw: &mut Draw, magnitude: f32) -> Block {
     let peak = draw.signed(magnitude);
     around(draw, peak, |draw| peak * draw.uniform(-1.0, 1.0))
 }
 
 /// Consecutive blocks that hold all of `others`, with each sign, and each start with `peak`.
-pub(super) fn beside(peak: f32, others: &[f32]) -> Vec<f32> {
+pub(crate) fn beside(peak: f32, others: &[f32]) -> Vec<f32> {
     let signed: Vec<f32> = others.iter().flat_map(|&value| [value, -value]).collect();
     let block = |chunk: &[f32]| -> Block {
         std::array::from_fn(
@@ -65,12 +57,12 @@ pub(super) fn beside(peak: f32, others: &[f32]) -> Vec<f32> {
     signed.chunks(BLOCK - 1).flat_map(block).collect()
 }
 
-pub(super) fn weights<S>(draw: &mut Draw, _: S) -> Block {
+pub(crate) fn weights<S>(draw: &mut Draw, _: S) -> Block {
     std::array::from_fn(|_| draw.weight())
 }
 
 /// One outlier, or two of opposite sign. A reduction that misses a place or reads a neighbour fails.
-pub(super) fn outliers<S>(draw: &mut Draw, _: S) -> Block {
+pub(crate) fn outliers<S>(draw: &mut Draw, _: S) -> Block {
     let magnitude = draw.magnitude(-6..=12);
     let peak = draw.signed(magnitude);
     let mut block = around(draw, peak, |draw| peak * draw.uniform(-0.2, 0.2));
@@ -81,42 +73,42 @@ pub(super) fn outliers<S>(draw: &mut Draw, _: S) -> Block {
 }
 
 /// Zeros of one sign or both, sometimes beside one other value.
-pub(super) fn zeros<S>(draw: &mut Draw, _: S) -> Block {
+pub(crate) fn zeros<S>(draw: &mut Draw, _: S) -> Block {
     let signs = draw.pick(&[[0.0, 0.0], [-0.0, -0.0], [0.0, -0.0]]);
     let peak = if draw.one_in(3) { draw.normal() } else { draw.pick(&signs) };
     around(draw, peak, |draw| draw.pick(&signs))
 }
 
 /// Values up to the largest f32.
-pub(super) fn huge<S>(draw: &mut Draw, _: S) -> Block {
+pub(crate) fn huge<S>(draw: &mut Draw, _: S) -> Block {
     let magnitudes = [draw.magnitude(15..=127), draw.magnitude(125..=127), f32::MAX];
     let magnitude = draw.pick(&magnitudes);
     spread(draw, magnitude)
 }
 
 /// The same bytes under another dtype of the same width.
-pub(super) fn relabelled(case: Case, input: &str, dtype: Dtype) -> Case {
+pub(crate) fn relabelled(case: Case, input: &str, dtype: Dtype) -> Case {
     let tensor = &case.inputs[input];
     let changed = Tensor::from_bytes(dtype, tensor.shape(), tensor.bytes());
     case.with_input(input, changed.expect("the dtypes have one width"))
 }
 
 /// The case with the rows of a 2-D input shorter by `elements`.
-pub(super) fn shortened(case: Case, input: &str, elements: usize) -> Case {
+pub(crate) fn shortened(case: Case, input: &str, elements: usize) -> Case {
     let changed = without(&case.inputs[input], 1, 0..elements);
     case.with_input(input, changed.expect("the rows are longer than that"))
 }
 
 /// What makes the `values` input invalid. Two rows that each lack half a block still add up to
 /// whole blocks.
-pub(super) const SPOILED_VALUES: [Spoil; 3] = [
+pub(crate) const SPOILED_VALUES: [Spoil; 3] = [
     |_, case| shortened(case, "values", BLOCK / 2),
     |_, case| relabelled(case, "values", Dtype::I32),
     |_, case| case.with_input("values", Tensor::scalar(1f32)),
 ];
 
 /// Checks that each value came back within the bound of its block.
-pub(super) fn within(
+pub(crate) fn within(
     values: &[f32],
     decoded: &[f32],
     bound: impl Fn(&[f32]) -> f32,

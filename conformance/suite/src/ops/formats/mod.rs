@@ -1,35 +1,27 @@
-//! FP8, GGUF and MX.
+//! FP8 and MX, and the parts that GGUF shares with them.
 
-mod blocks;
+pub(super) mod blocks;
 mod fp8;
 mod fp8_faults;
-mod gguf;
-mod gguf_faults;
 mod mx;
 mod mx_faults;
-mod settings;
+pub(super) mod settings;
 
 use bitexact_oracle::float::Format;
 
 use crate::compare::Difference;
 use crate::op::{Draw, Op, Scope, Trial, Weights, with_attrs};
 
-pub(super) const OPS: &[&dyn Op] = &[
-    &fp8::Encode,
-    &fp8::Decode,
-    &gguf::Quantize,
-    &gguf::Dequantize,
-    &mx::Quantize,
-    &mx::Dequantize,
-];
+pub(super) const FP8_OPS: &[&dyn Op] = &[&fp8::Encode, &fp8::Decode];
+pub(super) const MX_OPS: &[&dyn Op] = &[&mx::Quantize, &mx::Dequantize];
 
 /// Whether both sides of a difference in an f32 output are NaN.
-fn both_nan(difference: &Difference<'_>) -> bool {
+pub(super) fn both_nan(difference: &Difference<'_>) -> bool {
     [difference.expected, difference.got].iter().all(|&bits| f32::from_bits(bits as u32).is_nan())
 }
 
 /// A trial of `decoder` on what the standard's dialect of `encoder` makes of real weights.
-fn on_encoded_weights(
+pub(super) fn on_encoded_weights(
     decoder: &dyn Op,
     encoder: &dyn Op,
     scope: &Scope,
@@ -57,10 +49,10 @@ fn truncated(format: Format, value: f32) -> f32 {
 }
 
 /// `value`, or a zero of its sign if it is below the normal range of `format`.
-fn flushed(format: Format, value: f32) -> f32 {
+pub(super) fn flushed(format: Format, value: f32) -> f32 {
     if value.abs() < smallest_normal(format) { 0f32.copysign(value) } else { value }
 }
 
-fn rounded(format: Format, value: f32) -> f32 {
+pub(super) fn rounded(format: Format, value: f32) -> f32 {
     format.widen(format.narrow(value))
 }

@@ -5,14 +5,14 @@ use bitexact_api::{Attrs, BackendError, Case, View};
 use crate::op::{Class, Draw, Law, OfferedValues, Op, Scope, Workload, sizes, with_attrs};
 
 /// The names in a list of choices.
-pub(super) fn names<'a, T>(
+pub(crate) fn names<'a, T>(
     choices: &'a [(&'static str, T)],
 ) -> impl Iterator<Item = &'static str> + 'a {
     choices.iter().map(|&(name, _)| name)
 }
 
 /// The combinations of the offered values that `read` finds a meaning in.
-pub(super) fn valid<S>(
+pub(crate) fn valid<S>(
     op: &dyn Op,
     offered: &OfferedValues,
     read: fn(&Case) -> Result<S, BackendError>,
@@ -23,7 +23,7 @@ pub(super) fn valid<S>(
 }
 
 /// Adds inputs to a case that has only attributes. The shape counts blocks, if the op has them.
-pub(super) trait Fill<S>:
+pub(crate) trait Fill<S>:
     Fn(&mut Draw, Case, S, &[usize]) -> Case + Copy + Send + Sync + 'static
 {
 }
@@ -31,10 +31,10 @@ pub(super) trait Fill<S>:
 impl<S, F: Fn(&mut Draw, Case, S, &[usize]) -> Case + Copy + Send + Sync + 'static> Fill<S> for F {}
 
 /// Makes a valid case invalid.
-pub(super) type Spoil = fn(&mut Draw, Case) -> Case;
+pub(crate) type Spoil = fn(&mut Draw, Case) -> Case;
 
 /// Each valid combination, as a case with no inputs and as its meaning.
-pub(super) struct Settings<S> {
+pub(crate) struct Settings<S> {
     all: Vec<(Case, S)>,
     distinct: Vec<(Case, S)>,
     /// The values in one step along the last axis.
@@ -44,7 +44,7 @@ pub(super) struct Settings<S> {
 impl<S: Copy + Send + Sync + 'static> Settings<S> {
     /// The settings of a scope. They are repeated if they are few, so that a kernel with one gets as
     /// many cases as a kernel with all the usual ones.
-    pub(super) fn new(
+    pub(crate) fn new(
         op: &dyn Op,
         scope: &Scope,
         block: usize,
@@ -63,16 +63,16 @@ impl<S: Copy + Send + Sync + 'static> Settings<S> {
     }
 
     /// Each setting once, for a class whose cases do not depend on the seed.
-    pub(super) fn once(&self) -> Self {
+    pub(crate) fn once(&self) -> Self {
         Self { all: self.distinct.clone(), distinct: self.distinct.clone(), block: self.block }
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Case, S)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Case, S)> {
         self.all.iter().cloned()
     }
 
     /// One case for each setting and item.
-    pub(super) fn each<Item: Clone + Send + Sync + 'static>(
+    pub(crate) fn each<Item: Clone + Send + Sync + 'static>(
         &self,
         name: &str,
         items: &[Item],
@@ -84,7 +84,7 @@ impl<S: Copy + Send + Sync + 'static> Settings<S> {
     }
 
     /// One case for each setting, with enough blocks to try every place in a block.
-    pub(super) fn aimed(&self, name: &str, fill: impl Fill<S>) -> Class {
+    pub(crate) fn aimed(&self, name: &str, fill: impl Fill<S>) -> Class {
         let len = if self.block == 1 { 1500 } else { 192 };
         self.each(name, &[[len]], move |draw, case, setting, shape| {
             fill(draw, case, setting, shape)
@@ -92,7 +92,7 @@ impl<S: Copy + Send + Sync + 'static> Settings<S> {
     }
 
     /// The `sizes` class: counts of steps, counts of rows, and other ranks.
-    pub(super) fn sizes(&self, fill: impl Fill<S>) -> Class {
+    pub(crate) fn sizes(&self, fill: impl Fill<S>) -> Class {
         let counts = sizes::shared_among(&self.all, sizes::ELEMENTS / self.block);
         let mut shapes = vec![vec![2, 3, 5], vec![2, 0, 3], vec![3, 0], vec![2, 1, 3, 2]];
         shapes.extend([1, 3, 17, 33, 129].map(|rows| vec![rows, 3]));
@@ -105,7 +105,7 @@ impl<S: Copy + Send + Sync + 'static> Settings<S> {
     }
 
     /// The `views` class.
-    pub(super) fn views(&self, fill: impl Fill<S>) -> Class {
+    pub(crate) fn views(&self, fill: impl Fill<S>) -> Class {
         let items = sizes::cross(&[View::Strided, View::Offset], &[&[37][..], &[5, 3]]);
         self.each("views", &items, move |draw, mut case, setting, (view, shape)| {
             case.view = Some(*view);
@@ -113,14 +113,14 @@ impl<S: Copy + Send + Sync + 'static> Settings<S> {
         })
     }
 
-    pub(super) fn law(&self, law: &'static Law, fill: impl Fill<S>) -> Class {
+    pub(crate) fn law(&self, law: &'static Law, fill: impl Fill<S>) -> Class {
         Class::law(law, self.iter(), move |draw, (case, setting)| {
             fill(draw, case.clone(), *setting, &[32])
         })
     }
 
     /// The `invalid` class. A change that leaves some setting valid is not made to that setting.
-    pub(super) fn invalid(
+    pub(crate) fn invalid(
         &self,
         spoilers: &[Spoil],
         is_valid: fn(&Case) -> bool,
@@ -136,7 +136,7 @@ impl<S: Copy + Send + Sync + 'static> Settings<S> {
     }
 
     /// The `exhaustive` class, in `parts` cases for each setting.
-    pub(super) fn sweep(&self, parts: usize, make: fn(Case, S, usize) -> Case) -> Class {
+    pub(crate) fn sweep(&self, parts: usize, make: fn(Case, S, usize) -> Case) -> Class {
         let all = self.distinct.clone();
         Class::sweep("exhaustive", all.len() * parts, move |_, index| {
             let (case, setting) = all[index / parts].clone();
@@ -146,7 +146,7 @@ impl<S: Copy + Send + Sync + 'static> Settings<S> {
 
     /// The usual matrices for the first setting, and the middle one for the standard's dialect
     /// of each other value of `attr`.
-    pub(super) fn workloads(&self, attr: &str, fill: impl Fill<S>) -> Vec<Workload> {
+    pub(crate) fn workloads(&self, attr: &str, fill: impl Fill<S>) -> Vec<Workload> {
         let mut settings = self.distinct.clone();
         settings.dedup_by_key(|(case, _)| case.attrs.get(attr).cloned());
         let (mut workloads, block) = (Vec::new(), self.block);

@@ -1,14 +1,17 @@
-//! The ways that GGUF quantisers go wrong.
+//! The ways that the quantisers of Q8_0 and Q4_0 go wrong.
 
 use bitexact_api::{Case, Tensor, Tensors};
 use bitexact_oracle::float::{Format, Overflow, Ties};
 use bitexact_oracle::gguf::{Quantizer, Type};
 
-use super::blocks::{BLOCK, Block};
-use super::gguf::{quantizer, stored_type};
-use super::{flushed, rounded};
-use crate::op::variant::{block_edge, narrow_offset, strides_ignored, tail_unwritten};
+use super::USUAL_TYPES;
+use super::fault::only_for;
+use super::read_faults::SPLIT_NIBBLES;
+use super::writer::Writer;
+use crate::op::variant::{narrow_offset, strides_ignored};
 use crate::op::{Answer, Variant};
+use crate::ops::formats::blocks::{BLOCK, Block};
+use crate::ops::formats::{flushed, rounded};
 
 /// The one step in which a kernel leaves the definition.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -104,7 +107,9 @@ fn quantize_block(block: &Block, quantizer: Quantizer, change: Change) -> Vec<u8
 
 fn quantizes(change: Change) -> impl Fn(&Case) -> Answer {
     move |case| {
-        let quantizer = quantizer(case)?;
+        let Writer::Usual(quantizer) = Writer::of(case)? else {
+            unreachable!("these variants are run only for Q8_0 and Q4_0")
+        };
         let (values, shape) =
             case.blocked::<f32>("values", BLOCK, quantizer.stores().block_bytes())?;
         let bytes =
@@ -113,11 +118,10 @@ fn quantizes(change: Change) -> impl Fn(&Case) -> Answer {
     }
 }
 
-const SPLIT_NIBBLES: &str =
-    "Byte j holds value j in its low half and value j + 16 in its high half.";
-
-pub(super) fn of_quantize() -> Vec<Variant> {
-    let fault = |id, change, summary, fix| Variant::fault(id, summary, fix, quantizes(change));
+pub(super) fn all() -> Vec<Variant> {
+    let fault = |id, change, summary, fix| {
+        only_for(&USUAL_TYPES, Variant::fault(id, summary, fix, quantizes(change)))
+    };
     let roundf = "Use roundf for the reference dialect, and rintf for the others.";
     vec![
         fault(
@@ -223,113 +227,13 @@ pub(super) fn of_quantize() -> Vec<Variant> {
         .like("paiml/aprender/pull/2127"),
         narrow_offset("values"),
         strides_ignored("values"),
-        Variant::legal(
-            "as-in-c",
-            "stores -0 for any Q4_0 block of zeros, and saturates codes whose multiplier overflows",
-            quantizes(Change::ZeroScaleIsNegative),
-        ),
-    ]
-}
-
-/// Makes a value from a block's type, its bytes of codes, an index and the scale.
-type Rule = fn(Type, &[u8], usize, f32) -> f32;
-
-fn dequantizes(rule: Rule) -> impl Fn(&Case) -> Answer {
-    move |case| {
-        let stored = stored_type(case)?;
-        let (blocks, shape) = case.blocked::<u8>("blocks", stored.block_bytes(), BLOCK)?;
-        let values = blocks.chunks(stored.block_bytes()).flat_map(|block| {
-            let scale = Format::F16.widen(u16::from_le_bytes([block[0], block[1]]).into());
-            (0..BLOCK).map(move |index| rule(stored, &block[2..], index, scale))
-        });
-        Ok(Tensors::one("values", Tensor::new(&shape, values.collect())))
-    }
-}
-
-/// The right signed code.
-fn steps(stored: Type, codes: &[u8], index: usize) -> f32 {
-    match stored {
-        Type::Q8_0 => (codes[index] as i8).into(),
-        _ => f32::from(codes[index % 16] >> (index / 16 * 4) & 15) - 8.0,
-    }
-}
-
-pub(super) fn of_dequantize() -> Vec<Variant> {
-    vec![
-        Variant::fault(
-            "no-sign-extension",
-            "reads Q8_0 codes as unsigned",
-            "Read the codes as int8.",
-            dequantizes(|stored, codes, index, scale| match stored {
-                Type::Q8_0 => f32::from(codes[index]) * scale,
-                _ => steps(stored, codes, index) * scale,
-            }),
-        )
-        .like("onnxruntime/onnxruntime-qnn/pull/728"),
-        Variant::fault(
-            "twos-complement-nibbles",
-            "reads Q4_0 codes as two's complement; this format offsets them by 8",
-            "Subtract 8 from the unsigned nibble.",
-            dequantizes(|stored, codes, index, scale| match steps(stored, codes, index) {
-                steps if stored == Type::Q8_0 => steps * scale,
-                steps => (steps - 8f32.copysign(steps)) * scale,
-            }),
-        )
-        .like("1bit-MONSTER/1bit-MONSTER/pull/572"),
-        Variant::fault(
-            "neighbours-share-bytes",
-            "reads neighbouring Q4_0 values from one byte",
-            SPLIT_NIBBLES,
-            dequantizes(|stored, codes, index, scale| {
-                let source = if stored == Type::Q8_0 { index } else { index / 2 + index % 2 * 16 };
-                steps(stored, codes, source) * scale
-            }),
-        )
-        .like("paiml/aprender/pull/2127"),
-        Variant::fault(
-            "multiplies-in-f16",
-            "rounds the product to f16",
-            "Widen the scale to f32 before multiplying.",
-            dequantizes(|stored, codes, index, scale| {
-                rounded(Format::F16, steps(stored, codes, index) * scale)
-            }),
-        ),
-        Variant::fault(
-            "scale-flushed",
-            "reads a subnormal scale as zero",
-            "Use an f16 conversion that keeps subnormals.",
-            dequantizes(|stored, codes, index, scale| {
-                steps(stored, codes, index) * flushed(Format::F16, scale)
-            }),
-        )
-        .like("paiml/aprender/pull/2129"),
-        Variant::fault(
-            "offset-after-scale",
-            "computes Q4_0 as code * scale - 8 * scale, which loses the sign of zero",
-            "Subtract 8 from the code, then multiply.",
-            dequantizes(|stored, codes, index, scale| match steps(stored, codes, index) {
-                steps if stored == Type::Q8_0 => steps * scale,
-                steps => (steps + 8.0) * scale - 8.0 * scale,
-            }),
-        ),
-        Variant::fault(
-            "zero-blocks-skipped",
-            "writes +0 for a block whose codes all mean zero, whatever its scale",
-            "Multiply such a block too: a negative scale gives -0.",
-            dequantizes(|stored, codes, index, scale| {
-                let is_skipped = (0..BLOCK).all(|index| steps(stored, codes, index) == 0.0);
-                if is_skipped { 0.0 } else { steps(stored, codes, index) * scale }
-            }),
-        ),
-        tail_unwritten("values", 128),
-        block_edge("values", 2048),
-        Variant::legal(
-            "one-nan",
-            "gives one fixed NaN for every NaN",
-            dequantizes(|stored, codes, index, scale| match steps(stored, codes, index) * scale {
-                value if value.is_nan() => f32::NAN,
-                value => value,
-            }),
+        only_for(
+            &USUAL_TYPES,
+            Variant::legal(
+                "as-in-c",
+                "stores -0 for any Q4_0 block of zeros, and saturates codes whose multiplier overflows",
+                quantizes(Change::ZeroScaleIsNegative),
+            ),
         ),
     ]
 }
