@@ -53,7 +53,8 @@ def grids_text() -> str:
 
 
 def random_blocks(type: str, count: int, seed: int) -> Any:
-    return np.random.default_rng(seed).integers(256, size=(count, libggml.sizes(type)[1]), dtype="B")
+    shape = (count, libggml.sizes(type)[1])
+    return np.random.default_rng(seed).integers(256, size=shape, dtype="B")
 
 
 def every_row(type: str) -> Any:
