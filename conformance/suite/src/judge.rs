@@ -8,6 +8,9 @@ use crate::op::verdict::element_count;
 pub(crate) use crate::op::verdict::{Failed, Kind, Tally, Verdict};
 use crate::op::{Answer, Contract, Kernel, Op, Trial};
 
+/// Starts a note which says that a pass is weaker than usual. Every form of a report shows it.
+pub(crate) const NOT_BIT_FOR_BIT: &str = "not bit for bit: ";
+
 /// The verdict when a backend gives no outputs for a valid case.
 pub(crate) fn declined(trial: &Trial, error: BackendError) -> Verdict {
     let (kind, message) = match error {

@@ -3,9 +3,11 @@
 mod fp8;
 mod gguf;
 mod mx;
+mod super_blocks;
 
 use tch::Tensor;
 
+pub(crate) use self::gguf::offer as gguf_offer;
 use crate::call::Kernel;
 
 pub(crate) const OPS: &[(&str, Kernel)] = &[
