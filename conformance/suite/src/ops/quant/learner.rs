@@ -53,8 +53,7 @@ impl Study {
         self.probes.iter().flatten().chain(&self.passed).cloned().collect()
     }
 
-    /// Infers the dialect again, from the probes and any case that did not fit. Only the probes
-    /// can make it approximate: a rare difference is a fault, such as a path for large inputs.
+    /// Infers the dialect again, from the probes and any case that did not fit.
     fn reconsider(
         &mut self,
         trial: &Trial,
@@ -75,10 +74,17 @@ impl Study {
         let is_new =
             |misfit: &Exhibit| !self.found.fits(&self.scheme, &misfit.observation, trial.without);
         if let Some(misfit) = misfit.filter(|misfit| !self.is_faulty && is_new(misfit)) {
-            let evidence = [self.evidence(), vec![misfit]].concat();
+            let alone = [misfit];
+            let evidence = [&self.evidence()[..], &alone].concat();
             let found = infer(trial, &job, &evidence);
-            self.is_faulty = found.approximate != self.found.approximate
-                || !found.fits_all(&self.scheme, &evidence);
+            // Outputs that are exact under other choices come from a second path, such as one for
+            // large inputs, however close they are.
+            let is_second_path = || {
+                found.approximate
+                    && !self.found.approximate
+                    && !infer(trial, &job, &alone).approximate
+            };
+            self.is_faulty = !found.fits_all(&self.scheme, &evidence) || is_second_path();
             if !self.is_faulty {
                 self.found = found;
             }

@@ -13,7 +13,7 @@ use crate::op::{
     Answer, Axis, Class, Draw, Kernel, Limits, OfferedValues, Op, Scope, Signature, Steps, Tiling,
     Trial, Variant, Weights, Without, Workload, with_attrs,
 };
-use crate::ops::staged::{Change, Stage, combined, faults};
+use crate::ops::staged::{Change, combined, layout_faults};
 
 const STORED: &[(&str, Dtype)] = &[("codes", Dtype::U8), ("scales", Dtype::F32)];
 
@@ -21,10 +21,6 @@ const STORED: &[(&str, Dtype)] = &[("codes", Dtype::U8), ("scales", Dtype::F32)]
 const BENCHMARKS: [[&str; 2]; 2] = [["awq4_1x128", "gptq4_1x128"], ["nvfp4", "nvfp4_swizzled"]];
 
 pub(super) struct Repack;
-
-fn layout_faults() -> Vec<Change> {
-    faults().into_iter().filter(|fault| fault.stage == Stage::Layout).collect()
-}
 
 /// A fault of layout is in the writing, unless it concerns only the format that is read.
 fn moved(case: &Case, changes: &[&Change]) -> Answer {

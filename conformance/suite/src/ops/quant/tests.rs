@@ -195,6 +195,13 @@ fn two_dialects_in_one_kernel_fail() {
 }
 
 #[test]
+fn a_kernel_that_guards_only_zeros_passes() {
+    let dialect = json!({"zero_scale": 1, "zero_test": "statistic"});
+    let said = check_on(&["zeros", "tiny"], offer("fp8_row"), kernel(dialect, vec![]));
+    assert!(said.passed && said.notes.contains("zero_test statistic"), "{said:?}");
+}
+
+#[test]
 fn a_lost_nan_is_a_note_unless_it_is_to_be_kept() {
     let loses = kernel(json!("guarded"), faults_named(&["maximum-ignores-nan"]));
     let said = check_on(&["non-finite"], offer("mxfp4"), loses.clone());

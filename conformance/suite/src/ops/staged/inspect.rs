@@ -332,12 +332,14 @@ impl Observation {
         let is_zero = scale_used(writer, scaling) == 0.0;
         let are_open =
             open == Open::Codes || leeway.is_inferred && (is_zero || scaling.scale == 0.0);
+        // Libraries that guard only a block of zeros still divide 0 by 0 among subnormals.
+        let forbids_nan = leeway.forbids_nan && !(is_zero && scaling.statistic.is_subnormal());
         let element = &writer.format.element;
         let places = self.task.blocks.places(sample.block);
         for (place, &value) in places.zip(&sample.values) {
             let own = self.got.codes[place];
             if are_open {
-                if leeway.forbids_nan && value.is_finite() && !element.value(own).is_finite() {
+                if forbids_nan && value.is_finite() && !element.value(own).is_finite() {
                     report(Wrong::Code { place, right: 0 })?;
                 }
                 continue;

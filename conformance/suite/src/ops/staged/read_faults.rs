@@ -3,15 +3,15 @@
 use bitexact_oracle::float::Format;
 use bitexact_oracle::quant::{Element, Outer, Precision, ReadStages, ScaleType, Zero};
 
-use super::Change;
-use super::faults::{flushed, narrow_scales, of_layouts};
+use super::faults::{flushed, narrow_scales};
+use super::{Change, layout_faults};
 
 const RIGHT: ReadStages = ReadStages::RIGHT;
 const BOTH_ENDS: &str = "The scale 0 is 2^-127 (bits 0x00400000), and 255 is NaN.";
 
 /// The faults that a reader of any format may have.
 pub(in crate::ops) fn read_faults() -> Vec<Change> {
-    [of_layouts(), of_scales(), of_values()].concat()
+    [layout_faults(), of_scales(), of_values()].concat()
 }
 
 /// One of them.
