@@ -15,11 +15,12 @@ use crate::judge::{Failed, Verdict, against_oracle};
 use crate::op::floats::{widened, zeroed_by};
 use crate::op::values::largest_magnitude;
 use crate::op::{
-    Answer, Axis, Class, Draw, Kernel, Law, OfferedValues, Op, Scope, Signature, Steps, Trial,
-    Variant, Weights, Without, Workload,
+    Answer, Axis, Class, Draw, Kernel, Law, OfferedValues, Op, Probes, Scope, Signature, Steps,
+    Trial, Variant, Weights, Without, Workload,
 };
 use crate::ops::formats::blocks::{BLOCK, SPOILED_VALUES};
 use crate::ops::formats::settings::{Settings, Spoil, valid};
+use crate::ops::staged;
 
 /// The types beyond the usual two that the catalogue's faults concern.
 const CATALOGUED: [Type; 11] = [
@@ -197,6 +198,19 @@ impl Op for Quantize {
     fn catalogue_offers(&self) -> Vec<Offer> {
         let others = Offer::new(self.name()).with_attr("type", CATALOGUED.map(Type::name));
         vec![Offer::new(self.name()), others.with_attr("dialect", ["reference"])]
+    }
+
+    fn combined(&self, first: &Variant, second: &Variant) -> Option<Variant> {
+        staged::combined(q8_q4_faults::staged(), q8_q4_faults::write, [first, second])
+    }
+
+    fn diagnose(
+        &self,
+        failures: &[&Failed],
+        probes: &Probes<'_>,
+        kernel: &mut Kernel<'_>,
+    ) -> Vec<Vec<Variant>> {
+        staged::diagnose(q8_q4_faults::QUANTISER, failures, probes, kernel)
     }
 
     fn workloads(&self) -> Vec<Workload> {
