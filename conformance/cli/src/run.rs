@@ -1,18 +1,17 @@
 //! `bitexact run` and `bitexact replay`.
 
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use bitexact_api::{Dtype, Tensor};
 use bitexact_suite::Level;
 use bitexact_suite::tool::{self, Expectations, Options, Report, ReportFolder, Shard};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::backends::{Backends, Choice};
+use crate::files::Weights;
 use crate::output::{Output, note};
 
 /// The code revision that this binary was built from, if it is known.
@@ -62,7 +61,7 @@ pub(crate) struct Run {
     /// The seed of the generators
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Also make cases from the tensors of this checkpoint
+    /// Also make cases from the tensors and quantised layers of this checkpoint
     #[arg(long, value_name = "FILE")]
     tensors: Option<PathBuf>,
     /// A TOML list of known failures
@@ -82,22 +81,6 @@ pub(crate) struct Run {
     evidence: bool,
 }
 
-struct Weights(bitexact_files::Checkpoint);
-
-impl tool::Checkpoint for Weights {
-    fn name(&self) -> String {
-        self.0.path().display().to_string()
-    }
-
-    fn tensors(&self) -> Vec<(Dtype, Vec<usize>)> {
-        self.0.tensors().iter().map(|tensor| (tensor.dtype(), tensor.shape().to_vec())).collect()
-    }
-
-    fn read(&self, tensor: usize, elements: Range<usize>) -> Result<Tensor, String> {
-        self.0.tensors()[tensor].read_range(elements).map_err(|error| error.to_string())
-    }
-}
-
 /// Prints a report, with the reasons for an exit code of 2 on standard error.
 pub(crate) fn conclude(report: &Report, output: Output) -> Result<u8> {
     output.show(report, Report::to_terminal)?;
@@ -108,7 +91,7 @@ pub(crate) fn conclude(report: &Report, output: Output) -> Result<u8> {
 impl Run {
     pub(crate) fn run(self, backends: &Backends, output: Output) -> Result<u8> {
         let candidates = backends.chosen(&self.choice)?;
-        let checkpoint = self.tensors.map(bitexact_files::Checkpoint::open).transpose()?;
+        let checkpoint = self.tensors.as_deref().map(Weights::open).transpose()?;
         let mut options = Options {
             ops: self.op,
             classes: self.class,
@@ -123,7 +106,7 @@ impl Run {
                 .map(Expectations::read)
                 .transpose()?
                 .unwrap_or_default(),
-            checkpoint: checkpoint.map(|checkpoint| Arc::new(Weights(checkpoint)) as _),
+            checkpoint: checkpoint.map(|checkpoint| Arc::new(checkpoint) as _),
             failure_folder: Some(FAILURES.into()),
             saves_expected_failures: self.report.is_some(),
             evidence_folder: self.report.clone().filter(|_| self.evidence),

@@ -1,6 +1,7 @@
 //! Rewrites any checkpoint as canonical safetensors.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
 use bitexact_api::Dtype;
@@ -11,7 +12,7 @@ use crate::cast::{Precision, cast, is_float};
 use crate::checkpoint::header::Header;
 use crate::loss::{Loss, Lost};
 use crate::output::{self, Staged};
-use crate::work::{Progress, parallel};
+use crate::work::{Buffer, Progress, parallel};
 use crate::{Checkpoint, LeftOut, Result, StoredTensor, hash};
 
 /// What [`convert`] wrote.
@@ -83,17 +84,28 @@ pub(crate) fn write_canonical(
     let mut lost = vec![Lost::default(); tensors.len()];
     parallel(
         pieces,
-        |(index, piece), [raw, middle, output]| {
-            let (tensor, to) = (&tensors[index], entries[index].dtype);
-            let offset = offsets[index] + (piece.start * to.bits() / 8) as u64;
-            let before = tensor.read_piece(piece.clone(), raw)?;
-            let after = cast((tensor.dtype, to), before, [middle, output]);
-            file.write_at(offset, after)?;
-            progress.advance(after.len() as u64);
-            Ok((index, Lost::between((tensor.dtype, before), (to, after), piece.start)))
+        |(index, piece), buffers| {
+            let to = (offsets[index], entries[index].dtype);
+            Ok((index, write_piece(file, &tensors[index], piece, to, buffers, progress)?))
         },
         |(index, more)| lost[index].add(more),
     )?;
     let losses = tensors.iter().zip(lost);
     Ok(losses.filter_map(|(tensor, lost)| lost.report(&tensor.name, &tensor.shape)).collect())
+}
+
+/// Writes some elements of a tensor whose data starts at `offset` in the file, as `dtype`.
+pub(crate) fn write_piece(
+    file: &Staged,
+    tensor: &StoredTensor,
+    piece: Range<usize>,
+    (offset, dtype): (u64, Dtype),
+    [raw, middle, output]: &mut [Buffer; 3],
+    progress: &dyn Progress,
+) -> Result<Lost> {
+    let before = tensor.read_piece(piece.clone(), raw)?;
+    let after = cast((tensor.dtype, dtype), before, [middle, output]);
+    file.write_at(offset + (piece.start * dtype.bits() / 8) as u64, after)?;
+    progress.advance(after.len() as u64);
+    Ok(Lost::between((tensor.dtype, before), (dtype, after), piece.start))
 }

@@ -78,6 +78,14 @@ impl Sums {
         self.value_squares += other.value_squares;
     }
 
+    pub(crate) fn error_squares(self) -> f64 {
+        self.error_squares
+    }
+
+    pub(crate) fn value_squares(self) -> f64 {
+        self.value_squares
+    }
+
     pub(crate) fn deviation(self) -> Deviation {
         let frobenius = self.error_squares.sqrt();
         let rel_frobenius =

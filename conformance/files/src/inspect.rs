@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::b93::Text;
+use crate::quant::{Layer, Layers, Unread};
 use crate::sniff::Kind;
 use crate::source::Source;
 use crate::work::{Progress, parallel};
@@ -23,6 +24,12 @@ pub struct Inspection {
     pub metadata: BTreeMap<String, String>,
     /// Its tensors.
     pub tensors: Vec<InspectedTensor>,
+    /// Its quantised layers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<InspectedLayer>,
+    /// The layers that look quantised, but whose format is unknown or contradicted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unread_layers: Vec<Unread>,
     /// The weights in the same file or folder that were not read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<LeftOut>,
@@ -62,6 +69,22 @@ pub struct InspectedTensor {
     pub sha256: Option<String>,
 }
 
+/// One quantised layer of a checkpoint.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct InspectedLayer {
+    /// The name of its values.
+    pub name: String,
+    /// Its GGUF type, or its format as the `quant` ops name it.
+    pub format: String,
+    /// The shape of its values.
+    pub shape: Vec<usize>,
+    /// The bits of all its tensors, over the number of values.
+    pub bits_per_weight: f64,
+    /// The names of those tensors.
+    pub tensors: Vec<String>,
+}
+
 /// Describes anything that [`Checkpoint::open`] takes, or B93Q1 text. Without `hashes`, no tensor
 /// data is decoded.
 pub fn inspect(path: &Path, hashes: bool, progress: &dyn Progress) -> Result<Inspection> {
@@ -75,11 +98,14 @@ pub fn inspect(path: &Path, hashes: bool, progress: &dyn Progress) -> Result<Ins
     }
     let checkpoint = Checkpoint::open(path)?;
     let files = checkpoint.files().iter().map(|path| Ok(InspectedFile::of(&*Source::open(path)?)));
+    let layers = Layers::of(&checkpoint)?;
     let mut inspection = Inspection {
         format: checkpoint.format(),
         files: files.collect::<Result<_>>()?,
         metadata: checkpoint.metadata().clone(),
         tensors: checkpoint.tensors().iter().map(InspectedTensor::of).collect(),
+        layers: layers.quantised.iter().map(InspectedLayer::of).collect(),
+        unread_layers: layers.unread,
         left_out: checkpoint.left_out().to_vec(),
     };
     if hashes {
@@ -129,6 +155,18 @@ impl InspectedTensor {
             file: tensor.file_name(),
             byte_range: [tensor.span().start, tensor.span().end],
             sha256: None,
+        }
+    }
+}
+
+impl InspectedLayer {
+    fn of(layer: &Layer) -> Self {
+        Self {
+            name: layer.name().to_owned(),
+            format: layer.format(),
+            shape: layer.shape().to_vec(),
+            bits_per_weight: layer.bits_per_weight(),
+            tensors: layer.tensors().map(|tensor| tensor.name.clone()).collect(),
         }
     }
 }

@@ -35,3 +35,6 @@ pub(crate) const GGUF_RANK: usize = 8;
 
 /// The files of a split GGUF model. The format counts them in 16 bits.
 pub(crate) const GGUF_PARTS: usize = 65_535;
+
+/// The values of a quantised layer that are held at once, which its blocks must fit in.
+pub(crate) const WINDOW_VALUES: usize = 1 << 21;

@@ -30,7 +30,7 @@ struct Count {
 impl Count {
     fn add(&mut self, later: Self) {
         self.values += later.values;
-        self.first = self.first.or(later.first);
+        self.first = self.first.into_iter().chain(later.first).min();
     }
 }
 
@@ -90,7 +90,7 @@ impl Lost {
         lost
     }
 
-    /// Adds the piece that comes next.
+    /// Adds another piece.
     pub(crate) fn add(&mut self, later: Self) {
         self.overflowed.add(later.overflowed);
         self.vanished.add(later.vanished);

@@ -73,7 +73,15 @@ impl Source {
     }
 
     pub(crate) fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        let read = Cursor { source: self, offset }.read_exact(buffer);
+        self.read_runs([(offset, buffer)].into_iter())
+    }
+
+    /// Fills each buffer from its offset.
+    pub(crate) fn read_runs<'a>(
+        &self,
+        mut runs: impl Iterator<Item = (u64, &'a mut [u8])>,
+    ) -> Result<()> {
+        let read = runs.try_for_each(|(offset, buffer)| self.cursor(offset).read_exact(buffer));
         self.require_unchanged()?;
         read.doing("read", &self.path)
     }

@@ -5,8 +5,11 @@
 use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::path::Path;
+use std::sync::Mutex;
 
+use bitexact_backend_simd::SimdBackend;
 use bitexact_files::b93::{self, EncodeOptions, Plan};
+use bitexact_files::quant::{dequantize, verify_quant};
 use bitexact_files::{
     Checkpoint, Precision, Table, convert, diff, extract, inspect, patch, verify_cast,
 };
@@ -14,6 +17,9 @@ use peak_alloc::PeakAlloc;
 
 #[global_allocator]
 static HEAP: PeakAlloc = PeakAlloc;
+
+/// Held by each test that measures the heap.
+static ALONE: Mutex<()> = Mutex::new(());
 
 /// A sparse file of one BF16 table `t` of zeros, but for a 1.0 at the start of one row.
 fn table(path: &Path, [rows, columns]: [u64; 2], marked_row: u64) -> Checkpoint {
@@ -42,6 +48,7 @@ fn rows_and_ranges_beyond_four_gibibytes() {
 
 #[test]
 fn the_heap_holds_a_few_pieces_for_each_thread_and_no_more() {
+    let _alone = ALONE.lock();
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);
     let shape = [2, 1 << 24];
@@ -68,4 +75,29 @@ fn the_heap_holds_a_few_pieces_for_each_thread_and_no_more() {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(16);
     let peak = HEAP.peak_usage();
     assert!(peak < (4 + 4 * threads) << 20, "{peak} bytes of heap for a file of 64 MiB");
+}
+
+#[test]
+fn one_long_row_is_dequantised_and_verified_in_windows() {
+    let _alone = ALONE.lock();
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let columns = 1u64 << 25;
+    let scale = r#""t.weight_scale":{"dtype":"F32","shape":[],"data_offsets":[0,4]}"#;
+    let layout = format!(r#""shape":[1,{columns}],"data_offsets":[4,{}]"#, 4 + columns);
+    let header = format!(r#"{{{scale},"t.weight":{{"dtype":"F8_E4M3",{layout}}}}}"#);
+    let mut file = File::create(path("model.safetensors")).unwrap();
+    let start = [&header.len().to_le_bytes(), header.as_bytes(), &1f32.to_le_bytes(), &[0x38]];
+    file.write_all(&start.concat()).unwrap();
+    file.set_len(12 + header.len() as u64 + columns).unwrap();
+    std::fs::write(path("config.json"), r#"{"quantization_config":{"quant_method":"fp8"}}"#)
+        .unwrap();
+
+    HEAP.reset_peak_usage();
+    let (quantised, backend) = (Checkpoint::open(folder.path()).unwrap(), SimdBackend::default());
+    dequantize(&quantised, &path("plain"), Precision::BF16, &backend, &()).unwrap();
+    let plain = Checkpoint::open(path("plain")).unwrap();
+    assert!(verify_quant(&plain, &quantised, &backend, &()).unwrap().passed);
+    let peak = HEAP.peak_usage();
+    assert!(peak < 128 << 20, "{peak} bytes of heap for 128 MiB of values");
 }

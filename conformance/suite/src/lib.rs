@@ -62,7 +62,7 @@ pub mod tool {
     pub use crate::ops::add_descriptions;
     pub use crate::ops::{op_names, signatures};
     pub use crate::report::*;
-    pub use crate::run::{Candidate, Checkpoint, Options, replay, run};
+    pub use crate::run::{Candidate, Checkpoint, Options, QuantisedLayer, replay, run};
     pub use crate::selection::Shard;
     pub use crate::text::{columns, counted, one_line, suggestion};
 }

@@ -9,7 +9,7 @@ use clap::{Args, Subcommand, value_parser};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// List the tensors and metadata of a checkpoint or of B93Q1 text
+    /// List the tensors, quantised layers and metadata of a checkpoint or of B93Q1 text
     Inspect {
         /// A safetensors, PyTorch or GGUF file, a shard index, a model's folder, or B93Q1 text
         file: PathBuf,
@@ -40,6 +40,23 @@ pub(crate) enum Command {
         source: PathBuf,
         /// The checkpoint after it
         cast: PathBuf,
+    },
+    /// Write the values of a quantised checkpoint as one canonical safetensors file
+    Dequantize {
+        /// A GGUF file, or a model's folder with a quantization_config
+        source: PathBuf,
+        /// The new file
+        output: PathBuf,
+        /// The dtype of every layer, and of the other floats
+        #[arg(long, default_value = "f32", ignore_case = true, value_parser = precision())]
+        dtype: Precision,
+    },
+    /// Check a quantised checkpoint against the one that it was made from
+    VerifyQuant {
+        /// The checkpoint before it was quantised
+        original: PathBuf,
+        /// A GGUF file, or a model's folder with a quantization_config
+        quantised: PathBuf,
     },
     /// Read rows of a BF16 table as f32, touching nothing else
     Rows {

@@ -4,22 +4,27 @@ mod args;
 mod comparison;
 mod mistake;
 mod progress;
+mod quantised;
 mod show;
 mod signals;
+mod weights;
 
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 pub(crate) use args::Command;
 use args::{B93, Encode, Lens, Patch};
+use bitexact_backend_simd::SimdBackend;
 use bitexact_files::b93::{self, EncodeOptions, Plan};
 use bitexact_files::compare::Comparison;
+use bitexact_files::quant::{dequantize, verify_quant};
 use bitexact_files::{
     Checkpoint, Problem, Table, convert, diff, extract, inspect, lens, patch, verify_cast,
 };
 use comparison::Verification;
 use progress::Bar;
 use serde_json::json;
+pub(crate) use weights::Weights;
 
 use crate::output::{self, Output};
 
@@ -57,6 +62,19 @@ impl Command {
                 return out
                     .show(&found, comparison::verification)
                     .map(|()| found.comparison.passed);
+            }
+            Self::VerifyQuant { original, quantised } => {
+                let (original, quantised) =
+                    (Checkpoint::open(original)?, Checkpoint::open(quantised)?);
+                let backend = SimdBackend::default();
+                let found = verify_quant(&original, &quantised, &backend, &Bar::new())?;
+                out.show(&found, quantised::verification)?;
+                return quantised::verdict(&found, quantised.path());
+            }
+            Self::Dequantize { source, output, dtype } => {
+                let (source, backend) = (Checkpoint::open(source)?, SimdBackend::default());
+                let record = dequantize(&source, &output, dtype, &backend, &Bar::new())?;
+                out.show(&record, |record| quantised::dequantized(record, &output))
             }
             Self::Inspect { file, hashes } => {
                 let found = inspect(&file, hashes, &Bar::new())?;
@@ -119,7 +137,7 @@ fn require_elements(found: &Comparison, sides: [&Checkpoint; 2]) -> Result<()> {
 }
 
 /// Opens a checkpoint for a command whose own record does not say what was left out.
-pub(crate) fn open_whole(path: &Path) -> Result<Checkpoint> {
+fn open_whole(path: &Path) -> Result<Checkpoint> {
     let checkpoint = Checkpoint::open(path)?;
     output::note(&show::left_out("", checkpoint.left_out()));
     Ok(checkpoint)

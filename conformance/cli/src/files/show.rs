@@ -13,7 +13,7 @@ pub(super) fn path(path: &Path) -> String {
     one_line(&path.to_string_lossy())
 }
 
-fn size(bytes: u64) -> String {
+pub(super) fn size(bytes: u64) -> String {
     indicatif::DecimalBytes(bytes).to_string()
 }
 
@@ -27,7 +27,7 @@ pub(super) fn json_number(&value: &f32) -> Value {
 }
 
 /// An error, to three digits.
-fn small(value: f64) -> String {
+pub(super) fn small(value: f64) -> String {
     if value == 0.0 { "0".to_owned() } else { format!("{value:.2e}") }
 }
 
@@ -38,7 +38,7 @@ pub(super) fn deviation(error: &Deviation) -> String {
 }
 
 /// The first few of these lines, and a count of the others.
-fn first_few(lines: impl ExactSizeIterator<Item = String>) -> String {
+pub(super) fn first_few(lines: impl ExactSizeIterator<Item = String>) -> String {
     const SHOWN: usize = 20;
     let others = lines.len().saturating_sub(SHOWN);
     let rest = (others > 0).then(|| format!("and {others} more, which --json lists\n"));
@@ -94,6 +94,7 @@ pub(super) fn inspection(found: &Inspection) -> String {
         columns(&files.collect::<Vec<_>>()),
         metadata.collect(),
         columns(&tensors.collect::<Vec<_>>()),
+        super::quantised::layers(found),
         total + &left_out("", &found.left_out),
     ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")

@@ -172,6 +172,8 @@ impl Text {
             metadata: documents.map(|(key, document)| (key.to_owned(), document.compact())).into(),
             tensors: self.records.iter().map(describe).collect(),
             files: vec![file],
+            layers: Vec::new(),
+            unread_layers: Vec::new(),
             left_out: Vec::new(),
         }
     }

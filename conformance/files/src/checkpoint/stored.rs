@@ -114,6 +114,18 @@ impl StoredTensor {
         }
     }
 
+    /// Fills each buffer from its byte of the row-major data, which is the start of an element.
+    pub(crate) fn read_runs<'a>(
+        &self,
+        mut runs: impl Iterator<Item = (usize, &'a mut [u8])>,
+    ) -> Result<()> {
+        let bits = self.dtype.bits();
+        match self.strides {
+            None => self.source.read_runs(runs.map(|(at, bytes)| (self.offset + at as u64, bytes))),
+            Some(_) => runs.try_for_each(|(at, bytes)| self.read_mapped(at * 8 / bits, bytes)),
+        }
+    }
+
     /// As [`Self::read_into`], through the file's mapping.
     pub(crate) fn read_mapped(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
         if bytes.is_empty() {

@@ -18,7 +18,7 @@ pub(crate) struct Gguf {
     data: Vec<u8>,
 }
 
-fn string(text: &str) -> Vec<u8> {
+pub(crate) fn string(text: &str) -> Vec<u8> {
     [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat()
 }
 
@@ -27,12 +27,12 @@ fn list(kind: u32, count: u64, items: &[u8]) -> Vec<u8> {
 }
 
 impl Gguf {
-    fn entry(mut self, key: &str, kind: u32, value: impl AsRef<[u8]>) -> Self {
+    pub(crate) fn entry(mut self, key: &str, kind: u32, value: impl AsRef<[u8]>) -> Self {
         self.entries.push([&string(key), &kind.to_le_bytes()[..], value.as_ref()].concat());
         self
     }
 
-    fn tensor(mut self, name: &str, kind: u32, extents: &[u64], data: &[u8]) -> Self {
+    pub(crate) fn tensor(mut self, name: &str, kind: u32, extents: &[u64], data: &[u8]) -> Self {
         let offset = self.data.len() as u64;
         self.data.extend(data);
         self.data.resize(self.data.len().next_multiple_of(32), 0);
@@ -65,7 +65,7 @@ impl Gguf {
         [bytes, self.data.clone()].concat()
     }
 
-    fn open(&self) -> Result<Checkpoint> {
+    pub(crate) fn open(&self) -> Result<Checkpoint> {
         Folder::new().open("model", self.bytes())
     }
 }

@@ -13,6 +13,7 @@ mod mutation;
 mod outputs;
 mod patch;
 mod pytorch;
+mod quantised;
 mod safetensors_files;
 mod samples;
 mod shards;

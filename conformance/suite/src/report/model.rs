@@ -79,6 +79,9 @@ pub(crate) struct Coverage {
     /// A hash of a sample of each tensor, which tells checkpoints of one shape apart.
     #[serde(default)]
     pub(crate) fingerprint: Option<String>,
+    /// The formats of its quantised layers of which no block was compared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) formats_left_out: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

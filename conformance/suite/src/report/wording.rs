@@ -93,8 +93,12 @@ impl Report {
 
 impl Coverage {
     pub(super) fn in_words(&self) -> String {
+        let left_out = match self.formats_left_out.join(", ") {
+            none if none.is_empty() => none,
+            formats => format!("; no block of {formats} was compared"),
+        };
         format!(
-            "{} ({} of {} elements, from {})",
+            "{} ({} of {} elements, from {}{left_out})",
             self.file,
             self.elements_used,
             self.elements,

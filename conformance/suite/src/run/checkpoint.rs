@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use bitexact_api::{Dtype, Tensor};
+use bitexact_api::{Case, Dtype, Tensor};
 use bitexact_oracle::cast;
 use sha2::{Digest, Sha256};
 
+use super::blocks::{BlockPiece, Blocks, QuantisedLayer};
 use crate::cases::{CHECKPOINT, Cases, moved_inside};
 use crate::error::Error;
 use crate::op::{Class, Contract, Draw, Effort, Level, Scope, Weights, with_attrs};
@@ -27,6 +28,23 @@ pub trait Checkpoint: Send + Sync {
     fn tensors(&self) -> Vec<(Dtype, Vec<usize>)>;
     /// A flat range of the elements of one of them.
     fn read(&self, tensor: usize, elements: Range<usize>) -> Result<Tensor, String>;
+
+    /// Its quantised layers, cut into pieces of about this many values.
+    fn layers(&self, _piece_size: usize) -> Vec<QuantisedLayer> {
+        Vec::new()
+    }
+
+    /// A case of a layer's op that starts where one of those pieces does and has this shape, if
+    /// the layer can be cut so.
+    fn blocks(
+        &self,
+        _layer: usize,
+        _piece_size: usize,
+        _piece: usize,
+        _shape: [usize; 2],
+    ) -> Result<Option<Case>, String> {
+        Ok(None)
+    }
 }
 
 #[derive(Clone)]
@@ -41,6 +59,7 @@ struct Piece {
 pub(crate) struct Sample {
     source: Arc<dyn Checkpoint>,
     pieces: Arc<Vec<Piece>>,
+    blocks: Arc<Blocks>,
     /// With nothing used.
     pub(super) coverage: Coverage,
     /// How far each piece has been compared, by its tensor and its first element.
@@ -60,31 +79,39 @@ impl Sample {
             .into_iter()
             .enumerate()
             .filter(|(_, (dtype, shape))| is_float(dtype) && !shape.contains(&0));
-        let mut by_tensor: Vec<Vec<Piece>> =
+        let by_tensor: Vec<Vec<Piece>> =
             tensors.map(|(tensor, (_, shape))| whole_rows(tensor, &shape)).collect();
-        if by_tensor.is_empty() {
+        let layers = source.layers(PIECE);
+        if by_tensor.is_empty() && layers.iter().all(|layer| layer.pieces.is_empty()) {
             return Err(Error(format!(
                 "{}: expected a tensor of F32, F16, BF16 or F64 with elements in it, found none",
                 source.name()
             )));
         }
-        let size = |by_tensor: &[Vec<Piece>]| {
-            by_tensor.iter().flatten().map(|piece| piece.elements.len() as u64).sum()
-        };
-        let (elements, all_pieces) =
-            (size(&by_tensor), by_tensor.iter().map(Vec::len).sum::<usize>());
-        if level == Level::Quick {
-            let mut draw = Draw::seeded(&format!("{seed}/{CHECKPOINT}"));
-            for pieces in &mut by_tensor {
-                draw.shuffle(pieces);
-                pieces.truncate((pieces.len() * QUICK_PIECES).div_ceil(all_pieces));
-            }
-        }
-        let pieces = Arc::new(by_tensor.concat());
-        let fingerprint = Some(fingerprint(source.as_ref(), &pieces).map_err(Error)?);
+        let sizes = by_tensor.iter().flatten().map(|piece| piece.elements.len());
+        let shapes = layers.iter().flat_map(|layer| &layer.pieces);
+        let sizes = sizes.chain(shapes.map(|[rows, columns]| rows * columns));
+        let elements = sizes.map(|size| size as u64).sum();
+        let by_layer = layers.iter().enumerate().map(|(layer, own)| {
+            (0..own.pieces.len()).map(|index| BlockPiece { layer, index }).collect()
+        });
+
+        let mut draw = Draw::seeded(&format!("{seed}/{CHECKPOINT}"));
+        let pieces = Arc::new(chosen(by_tensor, level, &mut draw));
+        let blocks = Arc::new(Blocks {
+            source: Arc::clone(source),
+            pieces: chosen(by_layer.collect(), level, &mut draw),
+            layers,
+            piece_size: PIECE,
+            first_number: source.tensors().len(),
+        });
+        let fingerprint = Some(fingerprint(source.as_ref(), &pieces, &blocks).map_err(Error)?);
         let coverage =
             Coverage { file: source.name(), elements, fingerprint, ..Coverage::default() };
-        Ok(Self { source: Arc::clone(source), pieces, coverage, used: Arc::default() })
+        let mut sample =
+            Self { source: Arc::clone(source), pieces, blocks, coverage, used: Arc::default() };
+        sample.coverage = sample.coverage_with(Vec::new());
+        Ok(sample)
     }
 
     /// The coverage, once these elements have been compared too.
@@ -95,7 +122,14 @@ impl Sample {
             *len = elements.len().max(*len);
         }
         let tensors: BTreeSet<usize> = used.keys().map(|&(tensor, _)| tensor).collect();
+        let layers = (self.blocks.first_number..).zip(&self.blocks.layers);
+        let mut formats = BTreeMap::<String, bool>::new();
+        for (number, layer) in layers {
+            *formats.entry(layer.format_name()).or_default() |= tensors.contains(&number);
+        }
+        formats.retain(|_, is_used| !*is_used);
         Coverage {
+            formats_left_out: formats.into_keys().collect(),
             tensors: tensors.len() as u64,
             elements_used: used.values().map(|&len| len as u64).sum(),
             ..self.coverage.clone()
@@ -124,8 +158,13 @@ impl Sample {
             scope.settings.iter().map(|setting| scope.only(setting)).collect()
         };
         let scopes: Vec<Scope> = cases.scopes.iter().flat_map(of_scope).collect();
+        let blocks = self.blocks.class(cases, &scopes);
+        self.of_floats(cases, scopes).followed_by(blocks)
+    }
+
+    fn of_floats(&self, cases: &Cases, scopes: Vec<Scope>) -> Class {
         let (sample, cases, op) = (self.clone(), cases.clone(), cases.op());
-        let count = self.pieces.len().max(scopes.len());
+        let count = if self.pieces.is_empty() { 0 } else { self.pieces.len().max(scopes.len()) };
         Class::fallible(CHECKPOINT, Effort::Fixed, count, move |draw, index| {
             let piece = &sample.pieces[index % sample.pieces.len()];
             let (weights, scope) = (sample.weights(piece)?, &scopes[index % scopes.len()]);
@@ -145,12 +184,31 @@ impl Sample {
     }
 }
 
-/// A hash of the start of each piece.
-fn fingerprint(source: &dyn Checkpoint, pieces: &[Piece]) -> Result<String, String> {
+/// The pieces that a level takes, from the pieces of each tensor.
+fn chosen<T: Clone>(mut by_tensor: Vec<Vec<T>>, level: Level, draw: &mut Draw) -> Vec<T> {
+    let all_pieces = by_tensor.iter().map(Vec::len).sum::<usize>().max(1);
+    for pieces in by_tensor.iter_mut().filter(|_| level == Level::Quick) {
+        draw.shuffle(pieces);
+        pieces.truncate((pieces.len() * QUICK_PIECES).div_ceil(all_pieces));
+    }
+    by_tensor.concat()
+}
+
+/// A hash of the start of each piece, and of one piece of each quantised layer.
+fn fingerprint(
+    source: &dyn Checkpoint,
+    pieces: &[Piece],
+    blocks: &Blocks,
+) -> Result<String, String> {
     let mut hash = Sha256::new();
     for Piece { tensor, elements, .. } in pieces {
         let start = elements.start..elements.end.min(elements.start + 1024);
         hash.update(source.read(*tensor, start)?.bytes());
+    }
+    for of_layer in blocks.pieces.chunk_by(|left, right| left.layer == right.layer) {
+        if let Some(case) = blocks.read(of_layer[0], blocks.shape(of_layer[0]))? {
+            case.inputs.iter().for_each(|(_, input)| hash.update(input.bytes()));
+        }
     }
     Ok(hex::encode(&hash.finalize()[..8]))
 }

@@ -1,5 +1,6 @@
 //! The runner: backends times ops times classes, into a report.
 
+mod blocks;
 mod candidate;
 mod checkpoint;
 mod class_run;
@@ -17,6 +18,7 @@ use std::time::Instant;
 
 use bitexact_api::Info;
 
+pub use self::blocks::QuantisedLayer;
 pub use self::candidate::Candidate;
 pub(crate) use self::candidate::{OUTSIDE_OFFER, call, call_inside};
 pub use self::checkpoint::Checkpoint;
