@@ -61,7 +61,7 @@ fn one_run_reports_a_device_and_the_emulator_apart() {
     let (code, report) = run_both_with_driver("a mock device, no GPU");
     assert_eq!(code, Some(0), "{report}");
     let (cuda, emulated) = (backend(&report, "cuda"), backend(&report, "cuda-emulated"));
-    assert_eq!(cuda["device"], "a mock device, no GPU, sm_80, driver for CUDA 13.0");
+    assert_eq!(cuda["device"], "a mock device, no GPU, sm_80, driver for CUDA 12.0");
     assert_eq!(emulated["device"], "bitexact PTX emulator, on the CPU");
     assert_eq!([&cuda["emulated"], &emulated["emulated"]], [false, true]);
     assert!(cuda["counts"]["passed"].as_u64() > Some(0));

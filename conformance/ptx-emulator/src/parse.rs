@@ -20,10 +20,11 @@ pub(crate) fn module(ptx: &str) -> Result<Vec<Kernel>, String> {
         (1..).zip(ptx.lines().map(tidy)).filter(|(_, text)| !text.is_empty()).collect();
 
     let mut rest = lines.as_slice();
-    for expected in [".version 9.0", ".target sm_80", ".address_size 64"] {
+    let versions = [".version 8.0", ".version 9.0"];
+    for expected in [&versions[..], &[".target sm_80"], &[".address_size 64"]] {
         let line = next(&mut rest)?;
-        if line.1 != expected {
-            return Err(refuse(line, &format!("expected `{expected}`")));
+        if !expected.contains(&line.1.as_str()) {
+            return Err(refuse(line, &format!("expected `{}`", expected.join("` or `"))));
         }
     }
     let (mut kernels, mut shared) = (Vec::new(), Vec::new());

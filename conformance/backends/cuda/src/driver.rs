@@ -11,8 +11,8 @@ use cudarc::driver::{CudaContext, DriverError, sys};
 
 /// The name that the stand-in driver gives its device.
 const EMULATOR_DEVICE: &str = "bitexact PTX emulator";
-/// The embedded PTX has ISA version 9.0, which drivers read from CUDA 13.0 on.
-const LEAST_DRIVER: i32 = 13000;
+/// The embedded PTX has ISA version 8.0, which drivers read from CUDA 12.0 on.
+const LEAST_DRIVER: i32 = 12000;
 const LEAST_CAPABILITY: (i32, i32) = (8, 0);
 
 /// Why the backend cannot run here.
@@ -36,7 +36,7 @@ pub(crate) fn open_gpu() -> Result<Opened, Unavailable> {
     let cuda = format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
     // This comes first, because cudarc panics on a function that an old driver lacks.
     if version < LEAST_DRIVER {
-        return Err(Unavailable(format!("expected a driver for CUDA 13.0 or later, found {cuda}")));
+        return Err(Unavailable(format!("expected a driver for CUDA 12.0 or later, found {cuda}")));
     }
     let (context, name) = first_device()?;
     if name == EMULATOR_DEVICE {

@@ -3,6 +3,7 @@
 mod toolchain;
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use toolchain::{Sources, crate_folder, tool};
@@ -65,9 +66,9 @@ fn careless_compiler_options_give_inexact_instructions() {
 }
 
 /// The assembler's complaints about a module: errors, warnings, spills and use of local memory.
-fn complaints(module: &str, options: &[&str]) -> Option<String> {
+fn complaints(ptxas: &Path, module: &str, options: &[&str]) -> Option<String> {
     let folder = tempfile::tempdir().unwrap();
-    let output = Command::new(tool("bin/ptxas"))
+    let output = Command::new(ptxas)
         .args(["--warn-on-spills", "--warn-on-local-memory-usage", "--warning-as-error"])
         .args(options)
         .arg(crate_folder("ptx").join(format!("{module}.ptx")))
@@ -81,11 +82,21 @@ fn complaints(module: &str, options: &[&str]) -> Option<String> {
 #[test]
 #[ignore = "needs ptxas; `cargo xtask test` runs it"]
 fn the_ptx_assembles_with_no_spills() {
+    let ptxas = tool("bin/ptxas");
     for module in Sources::read().modules() {
         for target in ["-arch=sm_80", "-arch=sm_90", "-arch=sm_100"] {
-            assert_eq!(complaints(module, &[target]), None, "{module}.ptx with {target}");
+            assert_eq!(complaints(&ptxas, module, &[target]), None, "{module}.ptx with {target}");
         }
     }
     let starved = ["-arch=sm_80", "--maxrregcount=24", "--override-directive-values"];
-    assert!(complaints("scan", &starved).is_some_and(|text| text.contains("spill")));
+    assert!(complaints(&ptxas, "scan", &starved).is_some_and(|text| text.contains("spill")));
+}
+
+#[test]
+#[ignore = "needs the ptxas of CUDA 12.0; `cargo xtask test` runs it"]
+fn the_oldest_supported_assembler_reads_the_ptx() {
+    let ptxas = std::env::var_os("BITEXACT_OLDEST_PTXAS").expect("run this through cargo xtask");
+    for module in Sources::read().modules() {
+        assert_eq!(complaints(ptxas.as_ref(), module, &["-arch=sm_80"]), None, "{module}.ptx");
+    }
 }

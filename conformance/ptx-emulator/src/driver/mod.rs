@@ -117,7 +117,7 @@ extern "C" fn cuInit(_flags: c_uint) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDriverGetVersion(version: Out<c_int>) -> Status {
-    version.put(13000)
+    version.put(12000)
 }
 
 #[unsafe(no_mangle)]
@@ -349,7 +349,7 @@ extern "C" fn cuEventSynchronize(event: Handle) -> Status {
 
 /// Always 0 ms: the interpreter's speed must never pass for a kernel's.
 #[unsafe(no_mangle)]
-extern "C" fn cuEventElapsedTime_v2(milliseconds: Out<f32>, start: Handle, end: Handle) -> Status {
+extern "C" fn cuEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) -> Status {
     in_context(|driver| {
         for handle in [start, end] {
             known(driver.events.get(&handle).filter(|event| event.timed && event.recorded))?;
@@ -357,4 +357,10 @@ extern "C" fn cuEventElapsedTime_v2(milliseconds: Out<f32>, start: Handle, end: 
         milliseconds.put(0.0);
         Ok(())
     })
+}
+
+/// The name that cudarc asks for when it is built for CUDA 12.8 or later.
+#[unsafe(no_mangle)]
+extern "C" fn cuEventElapsedTime_v2(milliseconds: Out<f32>, start: Handle, end: Handle) -> Status {
+    cuEventElapsedTime(milliseconds, start, end)
 }

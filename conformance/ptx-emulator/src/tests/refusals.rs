@@ -69,7 +69,7 @@ fn unknown_syntax() {
     let valid = module("");
     assert!(parse::module(&valid).is_ok());
     for (from, to, reason) in [
-        (".version 9.0", ".version 9.1", "expected `.version 9.0`"),
+        (".version 9.0", ".version 9.1", "expected `.version 8.0` or `.version 9.0`"),
         (".address_size 64", ".address_size 32", "expected `.address_size 64`"),
         (".visible .entry", ".visible .func", "unknown directive"),
         (".param .u64", ".param .u32", "expected a .u64 parameter"),

@@ -12,6 +12,10 @@ use libloading::Library;
 /// `--fmad=false` makes every float add and multiply a `.rn` form, which the assembler leaves alone.
 const OPTIONS: [&str; 3] = ["-arch=compute_80", "-std=c++17", "--fmad=false"];
 
+/// NVRTC claims its own ISA version whatever it uses, which would shut out CUDA 12 drivers.
+const NVRTC_VERSION: &str = ".version 9.0";
+const OLDEST_VERSION: &str = ".version 8.0";
+
 pub(crate) fn crate_folder(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
 }
@@ -87,7 +91,7 @@ impl Sources {
             assert!(status == 0 && log.is_empty(), "compiling {file} gave status {status}:\n{log}");
             let ptx = product(program, "nvrtcGetPTX");
             assert_eq!(destroy(&mut program), 0);
-            ptx
+            ptx.replacen(NVRTC_VERSION, OLDEST_VERSION, 1)
         }
     }
 }
