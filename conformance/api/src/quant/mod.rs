@@ -21,6 +21,7 @@ mod element;
 mod fields;
 mod format;
 mod layout;
+mod offers;
 mod parameters;
 mod signature;
 
@@ -30,6 +31,8 @@ pub use element::{Element, Minifloat, Specials};
 pub use fields::DescriptionError;
 pub use format::{Block, Format, Outer, ScaleType, Zero};
 pub use layout::{Arrange, Axis, Grid, Layout, NESTED_BLOCK, Stored};
+#[doc(hidden)]
+pub use offers::broad_offers;
 pub use parameters::{
     Apply, Clamp, Exponent, MinusZero, Narrow, OuterFormula, Rounding, ScaleFormula, ScaleUsed,
     Static, Statistic, ZeroAdd, ZeroPoint, ZeroTest,

@@ -76,6 +76,12 @@ impl<'a> Call<'a> {
         Ok(self.hold(buffer))
     }
 
+    /// Scratch space for an atomic minimum.
+    pub(crate) fn all_ones(&mut self, length: usize) -> Result<Word, BackendError> {
+        let buffer = self.device.filled(length, u8::MAX)?;
+        Ok(self.hold(buffer))
+    }
+
     /// A poisoned output between guard bytes.
     pub(crate) fn output(
         &mut self,

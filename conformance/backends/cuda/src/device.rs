@@ -27,6 +27,7 @@ const EMBEDDED: [&str; 8] = [
     include_str!("../ptx/casts.ptx"),
     include_str!("../ptx/checkpoint.ptx"),
     include_str!("../ptx/fp8.ptx"),
+    include_str!("../ptx/quant.ptx"),
     include_str!("../ptx/scan.ptx"),
     include_str!("../ptx/state.ptx"),
     include_str!("../ptx/super_blocks.ptx"),

@@ -85,6 +85,7 @@ impl Cuda {
             .with_version(env!("CARGO_PKG_VERSION"))
             .with_device(description)
             .with_offers([ops::gguf_offer()])
+            .with_offers(bitexact_api::quant::broad_offers())
             .validating();
         Self { device: Device::new(&context), info: signature::taking_halves(info) }
     }

@@ -18,15 +18,16 @@ pub(crate) struct Call<'a> {
     inputs: HashMap<&'a str, Tensor>,
 }
 
-/// libtorch has no arithmetic on U16 and U64, so their bits travel as signed integers.
-fn kind(dtype: Dtype) -> Option<Kind> {
+/// libtorch has no arithmetic on U16, U32 and U64, so their bits travel as signed integers.
+pub(crate) fn kind(dtype: Dtype) -> Option<Kind> {
     Some(match dtype {
         Dtype::F32 => Kind::Float,
         Dtype::F16 => Kind::Half,
         Dtype::BF16 => Kind::BFloat16,
         Dtype::U8 => Kind::Uint8,
         Dtype::I8 => Kind::Int8,
-        Dtype::U16 => Kind::Int16,
+        Dtype::I16 | Dtype::U16 => Kind::Int16,
+        Dtype::I32 | Dtype::U32 => Kind::Int,
         Dtype::I64 | Dtype::U64 => Kind::Int64,
         _ => return None,
     })

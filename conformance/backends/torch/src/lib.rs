@@ -9,6 +9,7 @@ mod basic;
 mod call;
 mod cuda;
 mod formats;
+mod quant;
 mod scan;
 mod state;
 
@@ -23,7 +24,7 @@ use crate::call::{Call, Kernel};
 pub const KNOWN_DEVIATIONS: &str = include_str!("../known-deviations.toml");
 
 fn kernels() -> impl Iterator<Item = &'static (&'static str, Kernel)> {
-    [basic::OPS, state::OPS, scan::OPS, b93::OPS, formats::OPS].into_iter().flatten()
+    [basic::OPS, state::OPS, scan::OPS, b93::OPS, formats::OPS, quant::OPS].into_iter().flatten()
 }
 
 /// The `torch` or `torch-cuda` backend. Both run the same code.
@@ -66,6 +67,7 @@ impl Backend for Torch {
             .with_version("libtorch 2.11.0")
             .with_device(device)
             .with_offers([formats::gguf_offer()])
+            .with_offers(bitexact_api::quant::broad_offers())
             .validating();
         signature::taking_halves(info)
     }

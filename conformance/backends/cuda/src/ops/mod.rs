@@ -4,6 +4,7 @@ mod b93;
 mod casts;
 mod checkpoint;
 mod formats;
+mod quant;
 mod state;
 
 use bitexact_api::{BackendError, Case, Dtype, Element, bf16, f16};
@@ -41,6 +42,9 @@ pub(crate) const ALL: &[(&str, Launch)] = &[
     ("gguf.dequantize", formats::gguf_dequantize),
     ("mx.quantize", formats::mx_quantize),
     ("mx.dequantize", formats::mx_dequantize),
+    ("quant.quantize", quant::quantize),
+    ("quant.dequantize", quant::dequantize),
+    ("quant.repack", quant::repack),
 ];
 
 const WARP: usize = 32;

@@ -1,6 +1,6 @@
 //! One row of blocks while it is being written.
 
-use bitexact_api::quant::{ScaleUsed, Zero, ZeroTest};
+use bitexact_api::quant::{Format, ScaleUsed, Zero, ZeroTest};
 use fearless_simd::{f32x8, prelude::*};
 
 use super::element::{Integers, constant_zero};
@@ -15,7 +15,6 @@ use crate::isa::Isa;
 use crate::kernels::vectorized;
 
 pub(super) struct Blocks {
-    count: usize,
     low: Vec<f32>,
     high: Vec<f32>,
     /// What follows `x*` or `x/`.
@@ -30,7 +29,6 @@ impl Blocks {
     pub(super) fn new(recipe: &Recipe, planes: &Planes, groups: &Groups) -> Self {
         let padded = groups.blocks.len().next_multiple_of(8);
         Self {
-            count: groups.blocks.len(),
             low: vec![0.0; padded],
             high: vec![0.0; padded],
             factors: PerBlock::new(groups, 1.0),
@@ -68,56 +66,80 @@ impl Blocks {
         extremes: &mut Extremes,
     ) {
         extremes.drain(kernels, groups, &mut self.low, &mut self.high);
-        vectorized!(kernels, |simd| self.follow(simd, recipe));
+        vectorized!(kernels, |simd| self.follow(simd, *recipe));
+        if recipe.format.zero == Zero::Stored {
+            self.store_zero_points(recipe.format);
+        }
         self.spread(recipe, groups);
     }
 
     fn spread(&mut self, recipe: &Recipe, groups: &Groups) {
         self.factors.spread(groups);
-        if recipe.format.has_zeros() {
+        if recipe.has_zeros {
             self.zeros.spread(groups);
         }
     }
 
-    /// Steps 2 to 11, from `low` and `high`.
+    /// Steps 2 to 11, from `low` and `high`. One loop would be a long chain of slow instructions,
+    /// so there are three, in which the processor overlaps several rounds.
     #[inline(always)]
-    fn follow<S: Isa>(&mut self, simd: S, recipe: &Recipe) {
-        let format = recipe.format;
-        let is_unrounded = recipe.dialect.scale_used == ScaleUsed::Unrounded;
-        for index in 0..self.count.div_ceil(8) {
-            let low = f32x8::load_array_ref(simd, &self.low.as_chunks().0[index]);
-            let high = f32x8::load_array_ref(simd, &self.high.as_chunks().0[index]);
-            let choice = recipe.choose(low, high);
-            let stored = store_scales(format.scale, choice.scale, &mut self.stored_scales, index);
-            let mut used = if is_unrounded { choice.scale } else { stored };
-            if let Some(instead) = recipe.zero_scale {
-                let mut is_zero = choice.statistic.simd_eq(0.0);
-                if recipe.dialect.zero_test == ZeroTest::Scale {
-                    is_zero = is_zero | choice.bare_scale.simd_eq(0.0) | stored.simd_eq(0.0);
-                }
-                if is_zero.any_true() {
-                    let scales = is_zero.select(f32x8::splat(simd, instead), choice.scale);
-                    let stored = store_scales(format.scale, scales, &mut self.stored_scales, index);
-                    used = is_zero.select(stored, used);
-                }
-            }
-            self.factors.blocks.as_chunks_mut().0[index] = *recipe.factor(choice.statistic, used);
-
-            let mut zero = choice.zero;
-            if format.zero == Zero::Bias {
-                let stored = store_scales(format.scale, zero, &mut self.stored_zeros, index);
-                zero = if is_unrounded { zero } else { stored };
-            }
-            if format.has_zeros() {
-                self.zeros.blocks.as_chunks_mut().0[index] = *zero;
+    fn follow<S: Isa>(&mut self, simd: S, recipe: Recipe) {
+        let Recipe { format, dialect, .. } = recipe;
+        let is_unrounded = dialect.scale_used == ScaleUsed::Unrounded;
+        let load = |run| f32x8::load_array(simd, run);
+        let vectors = self.low.len() / 8;
+        // Each of these holds two things in turn: an extreme, and then what its name says.
+        let statistics = &mut self.high.as_chunks_mut().0[..vectors];
+        let bare_scales = &mut self.low.as_chunks_mut().0[..vectors];
+        let scales = &mut self.factors.blocks.as_chunks_mut().0[..vectors];
+        let zeros = &mut self.zeros.blocks.as_chunks_mut().0[..vectors];
+        for index in 0..vectors {
+            let choice = recipe.choose(load(bare_scales[index]), load(statistics[index]));
+            statistics[index] = *choice.statistic;
+            bare_scales[index] = *choice.bare_scale;
+            scales[index] = *choice.scale;
+            if recipe.has_zeros {
+                zeros[index] = *choice.zero;
             }
         }
-        if format.zero == Zero::Stored {
-            let integers = Integers::of(&format.zeros, &format.element);
-            let size = self.stored_zeros.len() / self.low.len();
-            for (place, &zero) in self.stored_zeros.chunks_mut(size).zip(&self.zeros.blocks) {
-                let bytes = integers.slot(zero as i32).to_le_bytes();
-                place.iter_mut().zip(bytes).for_each(|(place, byte)| *place = byte);
+        for index in 0..vectors {
+            let scale = load(scales[index]);
+            let stored = store_scales(format.scale, scale, &mut self.stored_scales, index);
+            let mut used = if is_unrounded { scale } else { stored };
+            let mut is_zero = load(statistics[index]).simd_eq(0.0);
+            if dialect.zero_test == ZeroTest::Scale {
+                is_zero = is_zero | load(bare_scales[index]).simd_eq(0.0) | stored.simd_eq(0.0);
+            }
+            if let Some(instead) = recipe.zero_scale
+                && is_zero.any_true()
+            {
+                let scale = is_zero.select(f32x8::splat(simd, instead), scale);
+                let stored = store_scales(format.scale, scale, &mut self.stored_scales, index);
+                used = is_zero.select(stored, used);
+            }
+            scales[index] = *used;
+        }
+        for index in 0..vectors {
+            scales[index] = *recipe.factor(load(statistics[index]), load(scales[index]));
+            if format.zero == Zero::Bias {
+                let bias = load(zeros[index]);
+                let stored = store_scales(format.scale, bias, &mut self.stored_zeros, index);
+                zeros[index] = *if is_unrounded { bias } else { stored };
+            }
+        }
+    }
+
+    fn store_zero_points(&mut self, format: &Format) {
+        let integers = Integers::of(&format.zeros, &format.element);
+        let slots = self.zeros.blocks.iter().map(|&zero| integers.slot(zero as i32));
+        match self.stored_zeros.len() / self.low.len().max(1) {
+            0 | 1 => {
+                self.stored_zeros.iter_mut().zip(slots).for_each(|(to, slot)| *to = slot as u8)
+            }
+            size => {
+                for (place, slot) in self.stored_zeros.chunks_mut(size).zip(slots) {
+                    place.copy_from_slice(&slot.to_le_bytes()[..size]);
+                }
             }
         }
     }

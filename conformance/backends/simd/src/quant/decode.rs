@@ -2,7 +2,7 @@
 
 use bitexact_api::quant::{Format, Zero};
 use bytemuck::cast;
-use fearless_simd::{i8x32, i16x16, prelude::*, u8x32};
+use fearless_simd::{f32x8, i8x32, i16x16, prelude::*, u8x32};
 
 use super::element::{Decoder, Integers};
 use super::floats::{Float, for_type};
@@ -128,7 +128,7 @@ fn integers<S: Isa>(simd: S, slots: Integers, block: &[u8; BLOCK]) -> Floats<S> 
     let centred = ((moved & slots.mask as u8) ^ 0x80).to_array();
     let shift = (128 - slots.sign) as f32;
     each!(quarters(&centred), |run| {
-        simd.widen_i8(bytemuck::cast_ref(run)).to_float::<fearless_simd::f32x8<S>>() + shift
+        simd.widen_i8(bytemuck::cast_ref(run)).to_float::<f32x8<S>>() + shift
     })
 }
 
@@ -161,6 +161,8 @@ fn as_f16<S: Isa>(format: Minifloat, codes: i16x16<S>) -> i16x16<S> {
 /// Appends a block, or as much of it as the row has `left`.
 #[inline(always)]
 fn append<S: Isa>(simd: S, values: &mut Writer<S, u8>, output: Float, x: Floats<S>, left: usize) {
+    // Which NaN comes out of a product depends on the compiler's order of operands.
+    let x = each!(x, |x| x.is_nan().select(f32x8::splat(simd, f32::NAN), x));
     let halves: [u8; 2 * BLOCK] = match output {
         Float::F32 => return push::<S, { 4 * BLOCK }>(values, cast(unload(x)), 4 * left),
         Float::BF16 => cast(narrow_bf16(simd, &unload(x))),

@@ -64,7 +64,9 @@ impl Extremes {
             (true, true) => {
                 for_type!(float, |float| self.take_blocks::<_, false>(simd, float, row, block));
             }
-            (true, false) => self.take_blocks::<_, true>(simd, float, row, block),
+            (true, false) => {
+                for_type!(float, |float| self.take_blocks::<_, true>(simd, float, row, block));
+            }
             (false, _) => self.take_columns(simd, float, row),
         });
     }
@@ -151,6 +153,12 @@ fn drain<S: Isa>(simd: S, maxima: &mut [[i32; 8]], groups: &Groups, sign: i32, k
             *place = *simd.max_of_each(eight);
             *eight = [[NOTHING; 8]; 8];
         }
+    } else if !groups.has_g_idx {
+        let columns = &mut maxima.as_flattened_mut()[..groups.columns.len()];
+        for (key, block) in keys.iter_mut().zip(columns.chunks(groups.block_columns)) {
+            *key = block.iter().fold(NOTHING, |greatest, &key| greatest.max(key));
+        }
+        columns.fill(NOTHING);
     } else {
         keys.fill(NOTHING);
         for (&owner, column) in groups.owners.iter().zip(maxima.as_flattened_mut()) {

@@ -19,7 +19,8 @@ pub(super) struct Groups {
     pub(super) block_columns: usize,
     /// Whether each run of [`RUN`] columns is within a block.
     pub(super) is_regular: bool,
-    /// The block of each run if so, and otherwise of each column. All count from the first.
+    pub(super) has_g_idx: bool,
+    /// The block of each run if they are regular, and otherwise of each column. All count from the first.
     pub(super) owners: Vec<u32>,
 }
 
@@ -47,7 +48,7 @@ impl Groups {
         if is_regular {
             owners.resize(owners.len().next_multiple_of(2), 0);
         }
-        Self { columns, blocks, block_columns, is_regular, owners }
+        Self { columns, blocks, block_columns, is_regular, has_g_idx: g_idx.is_some(), owners }
     }
 
     /// A row that is all one block, for finding its extremes.
@@ -57,6 +58,7 @@ impl Groups {
             blocks: 0..1,
             block_columns: columns,
             is_regular: true,
+            has_g_idx: false,
             owners: Vec::new(),
         }
     }
@@ -72,17 +74,21 @@ pub(super) struct PerBlock {
 impl PerBlock {
     pub(super) fn new(groups: &Groups, value: f32) -> Self {
         let columns = if groups.is_regular { 0 } else { groups.columns.len() };
-        Self {
-            blocks: vec![value; groups.blocks.len().next_multiple_of(BLOCK)],
-            columns: vec![value; columns.next_multiple_of(BLOCK)],
-        }
+        let len = groups.blocks.len().next_multiple_of(BLOCK);
+        let len = if groups.is_regular { len } else { len.next_power_of_two() };
+        Self { blocks: vec![value; len], columns: vec![value; columns.next_multiple_of(BLOCK)] }
     }
 
     /// Call this after changing `blocks`.
     pub(super) fn spread(&mut self, groups: &Groups) {
+        if groups.is_regular {
+            return;
+        }
+        // The length is a power of two, so masking an index saves checking it.
         let blocks = &self.blocks[..];
+        let last = blocks.len() - 1;
         for (place, &owner) in self.columns.iter_mut().zip(&groups.owners) {
-            *place = blocks[owner as usize];
+            *place = blocks[..=last][owner as usize & last];
         }
     }
 

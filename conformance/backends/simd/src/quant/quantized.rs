@@ -10,7 +10,7 @@ use super::groups::{Groups, PerBlock};
 use super::plane::{Planes, Window, item};
 use crate::error::{Result, check_each, check_len};
 use crate::kernels::vectorized;
-use crate::lanes::unload;
+use crate::lanes::{BLOCK, unload};
 use crate::{KernelError, Kernels};
 
 /// A quantised tensor as it is stored. It borrows little-endian bytes, at any alignment.
@@ -128,8 +128,9 @@ impl<'a> BlockReader<'a> {
 
     fn read_scales(&mut self, kernels: &Kernels, down: usize, blocks: Range<usize>) {
         let first = down * self.across + blocks.start;
+        let padded = blocks.len().next_multiple_of(BLOCK);
         let items = self.stored_scales.row(kernels, down, blocks);
-        let scales = &mut self.scales.blocks[..];
+        let scales = &mut self.scales.blocks[..padded];
         if self.format.scale == ScaleType::Nested {
             let [maxima, table, offset] = self.nested;
             for (block, (scale, &byte)) in (first..).zip(scales.iter_mut().zip(items)) {
@@ -151,7 +152,12 @@ impl<'a> BlockReader<'a> {
         let count = blocks.len();
         let items = self.stored_zeros.row(kernels, down, blocks);
         if format.zero == Zero::Bias {
-            return widen_scales(kernels, format.scale, items, &mut self.zeros.blocks);
+            return widen_scales(
+                kernels,
+                format.scale,
+                items,
+                &mut self.zeros.blocks[..count.next_multiple_of(BLOCK)],
+            );
         }
         let integers = Integers::of(&format.zeros, &format.element);
         let places = self.zeros.blocks.iter_mut();

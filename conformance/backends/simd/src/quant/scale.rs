@@ -25,6 +25,7 @@ pub(super) struct Recipe<'a> {
     pub(super) value_type: Float,
     pub(super) target: f32,
     range: (f32, f32),
+    pub(super) has_zeros: bool,
     pub(super) zero_scale: Option<f32>,
     /// `g`, once it is known.
     pub(super) outer: f32,
@@ -61,6 +62,7 @@ impl<'a> Recipe<'a> {
             value_type: if narrows_values { input } else { Float::F32 },
             target: dialect.target_for(format),
             range: format.element.range(),
+            has_zeros: format.has_zeros(),
             zero_scale: dialect.zero_scale.map(|scale| match scale {
                 ZeroScale::Number(scale) => scale,
                 _ => input.epsilon(),
@@ -70,8 +72,9 @@ impl<'a> Recipe<'a> {
     }
 
     /// Whether a block's minimum and maximum are needed, and not just its largest magnitude.
+    #[inline(always)]
     pub(super) fn is_signed(&self) -> bool {
-        self.dialect.stat != Statistic::Amax || self.format.has_zeros()
+        self.dialect.stat != Statistic::Amax || self.has_zeros
     }
 
     pub(super) fn divides(&self) -> bool {
@@ -82,7 +85,7 @@ impl<'a> Recipe<'a> {
     #[inline(always)]
     pub(super) fn outer_for<S: Isa>(&self, simd: S, largest: f32) -> f32 {
         let round = |x| self.scale_type.round(f32x8::splat(simd, x))[0];
-        let full = LARGEST_E4M3 * self.target;
+        let full = LARGEST_E4M3 * self.target.abs();
         round(match self.dialect.outer {
             OuterFormula::Reciprocal => largest * round(1.0 / full),
             OuterFormula::Multiplier => full / largest,
@@ -153,7 +156,8 @@ impl<'a> Recipe<'a> {
             ScaleFormula::Reciprocal => narrow.round(a * narrow.round(reciprocal)),
             ScaleFormula::InvertedMultiplier => narrow.round(narrow.round(target / a).recip()),
             ScaleFormula::Multiplier => {
-                at_most(narrow.round(target / a), f32x8::splat(a.simd, f32::MAX))
+                let most = f32x8::splat(a.simd, f32::MAX);
+                at_least(at_most(narrow.round(target / a), most), -most)
             }
             ScaleFormula::OverProduct => a / (target * outer),
             ScaleFormula::OverOuter => narrow.round(a / target) / outer,
@@ -212,7 +216,7 @@ impl<'a> Recipe<'a> {
     fn power_of_two<S: Isa>(&self, rule: Exponent, a: f32x8<S>, scale: f32x8<S>) -> f32x8<S> {
         let fraction_bits = match self.format.element {
             Element::Float(float) => float.fraction_bits,
-            _ => self.range.1.log2().floor().clamp(0.0, 22.0) as u32,
+            _ => 0,
         };
         let per_largest = 1.0 / f32::from_bits(self.range.1.to_bits() & INFINITY.cast_unsigned());
         match rule {
