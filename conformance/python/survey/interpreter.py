@@ -49,5 +49,5 @@ libdevice.round = _round_away
 TRITON = {"triton": triton, "tl": tl}
 """The scope that a file of kernels expects."""
 
-LARGEST = {"elements": 1 << 15, "rows": 256}
+LARGEST = {"elements": 1 << 12, "rows": 16}
 """The interpreter takes about a millisecond for each block."""

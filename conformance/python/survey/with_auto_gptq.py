@@ -11,6 +11,8 @@ from entries import Stored, reader, writer
 from installed import definitions
 from names import Format
 
+import bitexact
+
 quantizers = definitions(
     "auto-gptq", "auto_gptq/quantization/quantizer.py", "quantize Quantizer", nn=torch.nn
 )
@@ -30,7 +32,7 @@ layers = definitions(
 FIRST_VERSION = "gptq2_1x32 gptq3_1x32 gptq4_1x32 gptq4_1x32_gidx gptq8_1x32"
 # The packer loops over columns in Python.
 LIMITS: dict[str, Any] = {"rows": 32, "columns": 32, "short_blocks": True}
-LARGEST = {"columns": 2048}
+WRITING: dict[str, Any] = {"largest": {"columns": 2048}, "without": "nan infinity subnormal"}
 
 
 def empty_layer(format: Format, shape: torch.Size | list[int]) -> Any:
@@ -63,16 +65,18 @@ def quantize(
         codes[:, g_idx == group] = steps.round().float() + quantizer.zero
         scales.append(quantizer.scale)
         zeros.append(quantizer.zero)
+    if not codes.isfinite().all():
+        raise bitexact.Unsupported("a scale is 0 or overflows, so the codes cannot be read back")
     packed = pack(codes, torch.cat(zeros, dim=1), format, g_idx)
     return packed | {"scales": torch.cat(scales, dim=1).T.half()}
 
 
-@writer("gptq", "gptq4_1x128 gptq4_1x128_v2 gptq2_1x128_v2", largest=LARGEST, **LIMITS)
+@writer("gptq", "gptq4_1x128 gptq4_1x128_v2 gptq2_1x128_v2", **WRITING, **LIMITS)
 def to_asymmetric(values: torch.Tensor, format: Format) -> Stored:
     return quantize(values, format, None, is_symmetric=False)
 
 
-@writer("gptq-symmetric", FIRST_VERSION, largest=LARGEST, **LIMITS)
+@writer("gptq-symmetric", FIRST_VERSION, **WRITING, **LIMITS)
 def to_symmetric(values: torch.Tensor, format: Format, g_idx: torch.Tensor | None = None) -> Stored:
     return quantize(values, format, g_idx, is_symmetric=True)
 

@@ -8,6 +8,8 @@ from entries import AS_SCALES, Stored, reader, repacker, writer
 from installed import definitions
 from names import Format
 
+import bitexact
+
 quantizer = definitions("autoawq", "awq/quantize/quantizer.py", "pseudo_quantize_tensor")
 layers = definitions(
     "autoawq",
@@ -33,7 +35,12 @@ FORMATS = "awq4_1x128 awq4_1x32 awq4_1x32_bf16 awq4_1x32_f32"
 def quantize(values: torch.Tensor, format: Format) -> Stored:
     size = format.block_in(values.shape)[1]
     settings = SimpleNamespace(group_size=size, zero_point=True, w_bit=4)
-    weights, scales, zeros = quantizer.pseudo_quantize_tensor(settings, values)
+    try:
+        weights, scales, zeros = quantizer.pseudo_quantize_tensor(settings, values)
+    except AssertionError as error:
+        raise bitexact.Unsupported("a span overflows, and gives NaN") from error
+    if not weights.isfinite().all():
+        raise bitexact.Unsupported("a weight overflows, so its code cannot be read back")
     # The packer takes weights and divides by the scales again, which is exact if they are 1.
     linear = torch.nn.Linear(values.shape[1], values.shape[0], bias=False)
     linear.weight.data = (weights.double() / scales.repeat_interleave(size, dim=1)).round()

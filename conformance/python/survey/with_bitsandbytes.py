@@ -10,7 +10,8 @@ from names import Format
 FORMATS = "nf4 bnbfp4 nf4_1x128"
 
 
-@writer("bitsandbytes", FORMATS)
+# It multiplies by at most 1e38.
+@writer("bitsandbytes", FORMATS, without="subnormal")
 def quantize(values: torch.Tensor, format: Format) -> Stored:
     codes, state = functional.quantize_4bit(
         values,

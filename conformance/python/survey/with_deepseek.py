@@ -25,6 +25,6 @@ def to_fp8(values: torch.Tensor, format: Format) -> Stored:
     return {"codes": codes, "scales": scales}
 
 
-@reader("fp8_128x128", dtypes="F32", short_blocks=True, largest=LARGEST)
+@reader("fp8_128x128", dtypes="F32", short_blocks=True)
 def from_fp8(stored: Stored, format: Format, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
     return kernels.weight_dequant(stored["codes"].view(format.fp8), stored["scales"])

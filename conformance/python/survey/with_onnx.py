@@ -28,15 +28,15 @@ def from_fp8(x: Array, format: str) -> Array:
     return onnx_nodes.from_fp8(evaluate, x, format)
 
 
-@writer("onnx", "uint8_tensor", dtypes="F32")
-def quantize_dynamic(values: torch.Tensor, format: Format) -> Stored:
-    return onnx_nodes.dynamic_quantize_linear(evaluate, values)
-
-
 @writer("onnx", onnx_nodes.BYTES, static=True, dtypes="F32", short_blocks=True)
 @writer("onnx", PACKED, static=True, dtypes="F32", short_blocks=True, columns=4)
 def quantize_static(values: torch.Tensor, format: Format, **given: torch.Tensor) -> Stored:
     return onnx_nodes.quantize_linear(evaluate, values, format, given)
+
+
+@writer("onnx", "uint8_tensor", dtypes="F32")
+def quantize_dynamic(values: torch.Tensor, format: Format) -> Stored:
+    return onnx_nodes.dynamic_quantize_linear(evaluate, values)
 
 
 @reader(onnx_nodes.BYTES, dtypes="F32", short_blocks=True)

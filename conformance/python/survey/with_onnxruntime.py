@@ -42,15 +42,15 @@ def from_fp8(x: Array, format: str) -> Array:
     return onnx_nodes.from_fp8(infer, x, format)
 
 
-@writer("onnxruntime", "uint8_tensor", dtypes="F32")
-def quantize_dynamic(values: torch.Tensor, format: Format) -> Stored:
-    return onnx_nodes.dynamic_quantize_linear(infer, values)
-
-
 @writer("onnxruntime", onnx_nodes.BYTES, static=True, dtypes="F32", short_blocks=True)
 @writer("onnxruntime", PACKED, static=True, dtypes="F32", short_blocks=True, columns=4)
 def quantize_static(values: torch.Tensor, format: Format, **given: torch.Tensor) -> Stored:
     return onnx_nodes.quantize_linear(infer, values, format, given)
+
+
+@writer("onnxruntime", "uint8_tensor", dtypes="F32")
+def quantize_dynamic(values: torch.Tensor, format: Format) -> Stored:
+    return onnx_nodes.dynamic_quantize_linear(infer, values)
 
 
 @reader(onnx_nodes.BYTES, dtypes="F32", short_blocks=True)
@@ -64,6 +64,7 @@ def dequantize(stored: Stored, format: Format, shape: list[int], dtype: torch.dt
     f"{NBITS} nbits4_1x32_f16 nbits4_1x32_asym_f16",
     dtypes=AS_SCALES,
     short_blocks=True,
+    without="subnormal",
 )
 def to_nbits(values: torch.Tensor, format: Format) -> Stored:
     rows, columns = values.shape
@@ -86,6 +87,8 @@ def to_nbits(values: torch.Tensor, format: Format) -> Stored:
     largest={"columns": 1024},
 )
 def from_nbits(stored: Stored, format: Format, shape: list[int], dtype: torch.dtype) -> Any:
+    if not (stored["scales"] * 2**format.bits).isfinite().all():
+        raise bitexact.Unsupported("an infinite weight would spread NaN through the product")
     names = [name for name in ["codes", "scales", "zeros"] if name in stored]
     weight: dict[str, Array] = {name: stored[name].numpy() for name in names}
     [product] = onnx_nodes.run_node(

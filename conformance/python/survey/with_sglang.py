@@ -67,7 +67,7 @@ def to_int8(values: torch.Tensor, format: Format) -> Stored:
 
 
 # Its launcher takes only CUDA tensors.
-@writer("sglang-triton", "mxfp8_swizzled", dtypes="BF16", largest=LARGEST)
+@writer("sglang-triton", "mxfp8_swizzled", dtypes="BF16", largest={"elements": 1 << 15})
 def to_mxfp8(values: torch.Tensor, format: Format) -> Stored:
     rows, columns = values.shape
     groups = format.grid(values.shape)[1]

@@ -60,7 +60,8 @@ def granularity(format: Format) -> Any:
     return PerRow() if format.has("row") else PerBlock(list(format.block))
 
 
-@writer("torchao", FP8)
+# A matrix of one column gets a single scale, even by row.
+@writer("torchao", FP8, columns=2)
 def to_fp8(values: torch.Tensor, format: Format) -> Stored:
     tensor = Float8Tensor.from_hp(values, format.fp8, granularity(format))
     return {"codes": tensor.qdata, "scales": tensor.scale}
@@ -86,7 +87,7 @@ def from_fp8_for_training(
     return Float8TrainingTensor(codes, stored["scales"], dtype, None).to_original_precision()
 
 
-@writer("torchao", INT8)
+@writer("torchao", INT8, columns=2)
 def to_int8(values: torch.Tensor, format: Format) -> Stored:
     mapping = MappingType.ASYMMETRIC if format.is_asymmetric else MappingType.SYMMETRIC
     tensor = Int8Tensor.from_hp(values, granularity(format), mapping_type=mapping)

@@ -30,22 +30,33 @@ fn attribute(name: &str, value: &Value) -> String {
     }
 }
 
-/// The values of some attributes, such as `floor`/`even`, apart from a reader's `dtype`.
-fn label(attrs: &Value) -> String {
-    let shown = attrs.as_object().into_iter().flatten().filter(|(name, _)| *name != "dtype");
+/// The values of some attributes, such as `floor`/`even`, apart from those in `hidden`.
+fn label(attrs: &Value, hidden: &[&str]) -> String {
+    let all = attrs.as_object().into_iter().flatten();
+    let shown = all.filter(|(name, _)| !hidden.contains(&name.as_str()));
     Vec::from_iter(shown.map(|(name, value)| attribute(name, value))).join("/")
+}
+
+/// The dialect that a finding follows or is nearest. `quant.quantize` has it in the variant.
+fn dialect(finding: &Value) -> String {
+    match (finding["variant"].get("dialect"), &finding["follows"]) {
+        (Some(named), _) => attribute("dialect", named),
+        (None, Value::Null) => label(&finding["nearest"], &[]),
+        (None, follows) => label(follows, &[]),
+    }
 }
 
 /// Each form once, with the dtypes that it was read to.
 fn forms(variants: &[&Value]) -> String {
+    let name = |variant: &Value| label(variant, &["dialect", "dtype"]);
     let form = |same: &[&Value]| {
         let dtypes = Vec::from_iter(same.iter().filter_map(|variant| variant["dtype"].as_str()));
         match dtypes.as_slice() {
-            [] => label(same[0]),
-            _ => format!("{} ({})", label(same[0]), dtypes.join(" ")),
+            [] => name(same[0]),
+            _ => format!("{} ({})", name(same[0]), dtypes.join(" ")),
         }
     };
-    let same_forms = variants.chunk_by(|first, second| label(first) == label(second));
+    let same_forms = variants.chunk_by(|first, second| name(first) == name(second));
     Vec::from_iter(same_forms.map(form)).join(", ")
 }
 
@@ -89,8 +100,6 @@ pub(super) fn rows(library: &str, findings: &Value) -> String {
         for deviates in [false, true] {
             let chosen: Vec<&Value> =
                 op.iter().filter(|finding| finding["follows"].is_null() == deviates).collect();
-            let dialect =
-                |finding: &Value| label(&finding[if deviates { "nearest" } else { "follows" }]);
             // Forms share a row when they have the same dialects.
             let mut groups: Vec<(Vec<&Value>, String, &Value)> = Vec::new();
             for form in chosen.chunk_by(|first, second| first["variant"] == second["variant"]) {
@@ -156,11 +165,13 @@ mod tests {
             follows("b", "nonfinite"),
             follows("c", "saturate"),
             deviates,
+            {"op": "quant.quantize", "variant": {"dialect": "mlx", "format": "mlx4"}, "follows": {}},
         ]);
         let expected = [
             "| it | `fp8.encode` | `a`, `c` | conforms: `saturate` |  |",
             "| it | `fp8.encode` | `b` | conforms: `nonfinite` |  |",
             "| it | `fp8.encode` | `d` | **deviates**; nearest: `saturate` | `x[0]` = -0.0 (0x80000000) gives `y[0]` = 0x80, not 0x00 |",
+            "| it | `quant.quantize` | `mlx4` | conforms: `mlx` |  |",
         ];
         assert_eq!(Vec::from_iter(rows("it", &findings).lines()), expected);
     }

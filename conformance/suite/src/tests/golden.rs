@@ -14,7 +14,7 @@ fn is_bounded(contract: &Contract) -> bool {
     matches!(contract, Contract::Own(own) if own.has_answer())
 }
 
-fn vectors() -> impl Iterator<Item = (&'static str, CaseFile)> {
+pub(super) fn vectors() -> impl Iterator<Item = (&'static str, CaseFile)> {
     FILES
         .iter()
         .filter(|file| file.path.ends_with(".safetensors"))

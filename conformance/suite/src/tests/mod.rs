@@ -4,6 +4,7 @@ mod catalogue;
 mod generators;
 mod gguf;
 mod golden;
+mod golden_quant;
 mod large;
 mod layers;
 mod messages;
