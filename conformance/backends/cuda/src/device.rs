@@ -21,7 +21,7 @@ use crate::driver::describe;
 pub(crate) const THREADS: usize = 128;
 const MOST_BLOCKS: u32 = i32::MAX as u32;
 
-const EMBEDDED: [&str; 8] = [
+const EMBEDDED: [&str; 9] = [
     include_str!("../ptx/b93.ptx"),
     include_str!("../ptx/blocks.ptx"),
     include_str!("../ptx/casts.ptx"),

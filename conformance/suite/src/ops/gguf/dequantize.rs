@@ -140,8 +140,8 @@ impl Op for Dequantize {
         Axis::blocks("block", case, &[("blocks", stored_type(case).map_or(1, Type::block_bytes))])
     }
 
-    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
-        blame::with_detail(against_oracle(self, trial, kernel), blame::sources_of_first_value)
+    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Option<Verdict> {
+        Some(blame::with_detail(against_oracle(self, trial, kernel), blame::sources_of_first_value))
     }
 
     fn remarks(&self, failed: &Failed) -> Vec<String> {

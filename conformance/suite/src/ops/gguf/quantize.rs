@@ -257,29 +257,25 @@ impl Op for Quantize {
         Axis::blocks("block", case, &[("values", block_values(case))])
     }
 
-    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Verdict {
-        match Writer::of(&trial.case) {
+    fn judge(&self, trial: &Trial, kernel: &mut Kernel<'_>) -> Option<Verdict> {
+        Some(match Writer::of(&trial.case) {
             Ok(Writer::Search(stored)) => search::judge(stored, trial, kernel),
             _ => blame::with_detail(against_oracle(self, trial, kernel), blame::first_wrong_item),
-        }
+        })
     }
 
     fn remarks(&self, failed: &Failed) -> Vec<String> {
         blame::miswritten_fields(failed).unwrap_or_default()
     }
 
-    fn alike(&self, case: &Case, model: &Tensors, got: &Tensors) -> bool {
-        let Ok(Writer::Search(stored)) = Writer::of(case) else {
-            return compare::outputs(self, case, model, got).is_ok();
-        };
+    fn alike(&self, case: &Case, model: &Tensors, got: &Tensors) -> Option<bool> {
+        let Ok(Writer::Search(stored)) = Writer::of(case) else { return None };
         // Searches that keep the laws are alike, whatever their bytes are.
         let is_lawful = |plain: &Tensors, outputs: &Tensors| {
             compare::signatures(plain, outputs).is_ok()
                 && search::laws(stored, case, plain, outputs).is_ok()
         };
-        model == got
-            || self
-                .oracle(case)
-                .is_ok_and(|plain| is_lawful(&plain, model) && is_lawful(&plain, got))
+        let are_lawful = |plain: Tensors| is_lawful(&plain, model) && is_lawful(&plain, got);
+        Some(model == got || self.oracle(case).is_ok_and(are_lawful))
     }
 }
