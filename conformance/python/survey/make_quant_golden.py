@@ -18,7 +18,6 @@ from typing import Any
 import aimed
 import interpreter  # noqa: F401  It must come before anything that imports Triton.
 import numpy as np
-import onnx_cases
 import torch
 from entries import ENTRIES, Entry, Stored
 from make_golden import Vector, save, write_manifest
@@ -203,8 +202,6 @@ def cases(entry: Entry, rng: np.random.Generator) -> Iterator[tuple[str, dict[st
 
 
 def vectors(adapter: str) -> Iterator[tuple[str, Vector]]:
-    if adapter == "onnx":
-        yield from onnx_cases.vectors()
     source = SOURCES[adapter].format_map(Versions())
     for entry in [it for it in ENTRIES if it.function.__module__ == f"with_{adapter}"]:
         static = "static" if "static" in entry.attrs else ""

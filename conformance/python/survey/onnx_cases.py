@@ -1,16 +1,20 @@
-"""The node cases that ONNX publishes for its quantisation operators, as golden vectors.
+"""The node cases that ONNX publishes for its quantisation operators, as case files.
 
-Both the inputs and the outputs are ONNX's. Only their axes are moved, to make them matrices.
+    python onnx_cases.py DIR
+
+Both the inputs and the outputs are ONNX's, so the files are made for each survey and not kept. Only
+their axes are moved, to make them matrices.
 """
 
 import importlib
-from collections.abc import Iterator
+import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import torch
-from make_golden import Vector
+from make_golden import Vector, save
 from names import Format
 from onnx import helper, numpy_helper
 from onnx.backend.test.case import node as node_cases
@@ -89,9 +93,15 @@ def vector_of(case: Any) -> Vector | None:
     return Vector("quant.quantize", attrs, source, {"values": values, **given}, stored)
 
 
-def vectors() -> Iterator[tuple[str, Vector]]:
+def main() -> None:
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
     for case in published():
         if vector := vector_of(case):
-            yield f"onnx-{case.name}", vector
+            save(vector, Path(sys.argv[1]), case.name)
         else:
-            print(f"{case.name} is left out: no format has 16-bit integers")
+            print(f"{case.name} is left out: no format has 16-bit integers", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

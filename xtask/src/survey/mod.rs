@@ -76,9 +76,21 @@ pub(crate) fn run(named: &[String], python: Option<PathBuf>) -> Result<()> {
         let text = table::with_rows(&fs::read_to_string(&page)?, library, &rows, &names)
             .with_context(|| format!("{}: expected the survey's table", page.display()))?;
         write(&page, &text)?;
+        if library == "onnx" {
+            check_node_cases(&bitexact, &environment)?;
+        }
     }
     eprintln!("wrote {}", page.display());
     Ok(())
+}
+
+/// Judges the test cases of the installed ONNX against the oracle.
+fn check_node_cases(bitexact: &Path, environment: &Environment) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let mut python = Command::new(&environment.python);
+    python.arg("survey/onnx_cases.py").arg(folder.path()).current_dir(python::package());
+    shell::run(python.env("PYTHONPATH", python::package().join("src")))?;
+    shell::run(Command::new(bitexact).args(["golden", "check"]).arg(folder.path()))
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bitexact_api::Backend;
 
@@ -20,7 +20,8 @@ use crate::report::Failure;
 use crate::shrink::{BULKY, shrink};
 use crate::{case_file, disk, text};
 
-/// The time for shrinking an op's first failure. Each further one gets a tenth of it.
+/// The time for shrinking an op's first failure. Each further one gets a tenth of it, or less once
+/// that much has been spent.
 const SHRINK_TIME: Duration = Duration::from_secs(6);
 
 /// The largest input that is saved as a counterexample.
@@ -70,13 +71,16 @@ fn shrink_all(cases: &Cases, examples: &mut Vec<Example>, kernel: &mut Kernel<'_
         alone.trial.before.clear();
         example.smallest = shrink(&cases.offered, alone, kernel, time);
     };
+    let start = Instant::now();
     shrink_one(&mut examples[0], SHRINK_TIME);
     // A failure that needs a large case shows every flaw, and each would take as long again.
     let is_bulky = |example: &Example| input_bytes(&example.smallest.trial.case) > BULKY;
     if is_bulky(&examples[0]) {
         examples.retain(|example| example.is_main || !is_bulky(example));
     }
-    examples[1..].iter_mut().for_each(|example| shrink_one(example, SHRINK_TIME / 10));
+    for example in &mut examples[1..] {
+        shrink_one(example, SHRINK_TIME / if start.elapsed() < SHRINK_TIME { 10 } else { 40 });
+    }
 }
 
 /// Gives back their earlier calls to failures that do not happen without them.
