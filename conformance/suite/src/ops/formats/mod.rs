@@ -5,6 +5,7 @@ mod fp8;
 mod fp8_faults;
 mod mx;
 mod mx_faults;
+mod mx_read;
 pub(super) mod settings;
 
 use bitexact_oracle::float::Format;
@@ -13,7 +14,7 @@ use crate::compare::Difference;
 use crate::op::{Draw, Op, Scope, Trial, Weights, with_attrs};
 
 pub(super) const FP8_OPS: &[&dyn Op] = &[&fp8::Encode, &fp8::Decode];
-pub(super) const MX_OPS: &[&dyn Op] = &[&mx::Quantize, &mx::Dequantize];
+pub(super) const MX_OPS: &[&dyn Op] = &[&mx::Quantize, &mx_read::Dequantize];
 
 /// Whether both sides of a difference in an f32 output are NaN.
 pub(super) fn both_nan(difference: &Difference<'_>) -> bool {

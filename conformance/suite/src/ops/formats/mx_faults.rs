@@ -9,7 +9,8 @@ use bitexact_oracle::quant::{
 };
 
 use super::blocks::BLOCK;
-use super::mx::{RULES, TIES, element, recipe, stored};
+use super::mx::{RULES, TIES, element, recipe};
+use super::mx_read::stored;
 use crate::op::variant::{
     accepts, edited, narrow_offset, strides_ignored, tail_unwritten, zero_blocks_skipped,
 };
