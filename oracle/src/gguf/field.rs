@@ -188,7 +188,7 @@ impl Field {
             let start = (part.place)(item);
             let bytes = &block[start / 8..(start + part.width).div_ceil(8)];
             let word = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
-            bits = bits << part.width | (word >> (start % 8)) % (1 << part.width);
+            bits = (bits << part.width) | ((word >> (start % 8)) % (1 << part.width));
         }
         bits
     }

@@ -157,7 +157,7 @@ pub(super) fn each_field(draw: &mut Draw, stored: Type) -> Tensor {
                 let bits = match field.encoding {
                     // Every sign and finite exponent.
                     Encoding::F16 => (turn % 2) << 15 | (turn / 2 % 31) << 10 | draw.below(0x400),
-                    _ => item << 8 | (start + turn) % 256,
+                    _ => (item << 8) | ((start + turn) % 256),
                 };
                 field.write(&mut block, item, bits as u32);
             }
