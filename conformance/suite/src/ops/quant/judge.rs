@@ -142,7 +142,7 @@ fn message(observation: &Observation, wrongs: &[Wrong]) -> Option<String> {
     let first = in_words(observation, *wrongs.first()?);
     let got = &observation.got;
     Some(format!(
-        "{first}\nwrong are {scales} of {} scales and {codes} of {} codes",
+        "{first}\n{scales} of {} scales and {codes} of {} codes are wrong",
         got.scales.len(),
         got.codes.len()
     ))
