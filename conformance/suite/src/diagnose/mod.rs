@@ -6,6 +6,7 @@ mod pair;
 mod pattern;
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use bitexact_api::{Attrs, Case};
 
@@ -27,6 +28,9 @@ const FRESH_SEEDS: u64 = 2;
 
 /// The most bytes of input in a large case that confirms a diagnosis.
 const CONFIRMING_BYTES: usize = 10 << 20;
+
+/// The time for trying pairs of faults. On failures that stay large, there are too many to try.
+const PAIR_TIME: Duration = Duration::from_secs(20);
 
 /// Each way to fix some of an op's dialect attributes, whatever a case asks for. The ways that
 /// fix the fewest come first.
@@ -127,7 +131,13 @@ pub(crate) fn name_fault(
     }
     let observed: Vec<&Failed> = failures.iter().copied().chain(&contradictions).collect();
     let mut pairs = pair::candidates(op, &faults, &observed);
-    pairs.retain(|pair| observed.iter().all(|failed| is_consistent(op, pair, failed)));
+    let deadline = Instant::now() + PAIR_TIME;
+    pairs.retain(|pair| {
+        Instant::now() < deadline && observed.iter().all(|failed| is_consistent(op, pair, failed))
+    });
+    if Instant::now() >= deadline {
+        return None;
+    }
     pairs.retain(|pair| pair::needs_both(op, pair, &observed));
     pair::single(op, confirm(suspect, pairs, &mut Vec::new(), kernel)?)
 }

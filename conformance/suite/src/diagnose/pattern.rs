@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bitexact_api::{Case, Tensor, Tensors};
+use bitexact_api::{Case, Tensor, Tensors, View};
 
 use super::input_bytes;
 use crate::compare::{self, Flaw};
 use crate::interrupt::is_interrupted;
 use crate::judge::{Failed, Kind, Verdict, judge};
+use crate::offer::Offered;
 use crate::op::floats::{Encoding, Float, widened};
 use crate::op::signature::attribute_keys;
-use crate::op::{Contract, Kernel, Op};
+use crate::op::{Contract, Form, Kernel, Op};
 
 /// A kind of value, with a test on an element's input, if it has one, and its right output.
 type ValueKind = (&'static str, fn(Option<Float>, Option<Float>) -> bool);
@@ -30,7 +31,8 @@ const VALUE_KINDS: [ValueKind; 5] = [
 /// What is remembered of each failure.
 pub(crate) struct Symptom {
     kind: Kind,
-    has_view: bool,
+    view: Option<View>,
+    rank: usize,
     /// What its contract means, if it is the only one that fails.
     of_contract: Option<&'static str>,
     attrs: Vec<String>,
@@ -110,7 +112,8 @@ impl Symptom {
         let outputs = failed.expected.as_ref().zip(failed.got.as_ref()).filter(|_| is_compared);
         Self {
             kind: failed.kind,
-            has_view: case.view.is_some(),
+            view: case.view,
+            rank: op.shape(case).map_or(0, |shape| shape.len()),
             of_contract: contract.pattern(),
             attrs: attribute_keys(&case.attrs),
             extents: extents(op, case),
@@ -139,12 +142,13 @@ pub(crate) fn is_repeatable(op: &dyn Op, failed: &Failed, kernel: &mut Kernel<'_
 
 /// Remarks such as "only subnormals", about the failures of the same kind as `smallest`.
 pub(crate) fn describe(
-    op: &dyn Op,
+    offered: &Offered,
     smallest: &Failed,
     symptoms: &[Symptom],
     passed_with: &BTreeSet<String>,
     kernel: &mut Kernel<'_>,
 ) -> Vec<String> {
+    let op = offered.op;
     if let calls @ 1.. = smallest.trial.before.len() {
         let calls = crate::text::counted(calls as u64, "earlier call");
         return vec![format!(
@@ -160,13 +164,17 @@ pub(crate) fn describe(
         ];
     }
     if is_flaky {
-        return vec!["not repeatable: the same input gives different outputs, as with a race or uninitialised memory".to_owned()];
+        return vec!["not repeatable: the same input gives different outputs, as with a race, uninitialised memory, or something kept between calls".to_owned()];
     }
     let symptoms: Vec<&Symptom> =
         symptoms.iter().filter(|symptom| symptom.kind == smallest.kind).collect();
     let all = |holds: &dyn Fn(&Symptom) -> bool| symptoms.iter().all(|symptom| holds(symptom));
-    if all(&|symptom| symptom.has_view) {
-        return vec!["only with a view hint, so strides or the offset are ignored".to_owned()];
+    if all(&|symptom| symptom.view.is_some()) {
+        let hint = match smallest.trial.case.view {
+            Some(view) if all(&|symptom| symptom.view == Some(view)) => view.name(),
+            _ => "strided or offset",
+        };
+        return vec![format!("only with the view hint {hint}: check strides and alignment")];
     }
     let of_contract = smallest.trial.contract.pattern();
     if let Some(remark) = of_contract.filter(|_| all(&|symptom| symptom.of_contract == of_contract))
@@ -188,13 +196,17 @@ pub(crate) fn describe(
     let has_one_axis = op.axes(&smallest.trial.case).len() == 1;
     for (name, len) in extents(op, &smallest.trial.case) {
         let extent = |symptom: &Symptom| symptom.extents.get(name).copied().unwrap_or(0);
-        if len > 1 && all(&|symptom| extent(symptom) >= len) && (name != "element" || has_one_axis)
-        {
+        let is_least = len > 1 && all(&|symptom| extent(symptom) >= len);
+        if is_least && (name != "element" || has_one_axis) && has_smaller(offered, smallest, name) {
             let least = crate::text::counted(len as u64, name);
             remarks.push(format!("only with at least {least}, in the cases that were run"));
         } else if len == 0 && all(&|symptom| symptom.extents.values().any(|&len| len == 0)) {
             remarks.push("only empty inputs".to_owned());
         }
+    }
+    let rank = symptoms.iter().map(|symptom| symptom.rank).min().unwrap_or(0);
+    if rank > 2 && !matches!(op.signature().form, Form::Axes(_)) && offered.has_rank_below(rank) {
+        remarks.push(format!("only at rank {rank} or more, in the cases that were run"));
     }
     // One of a handful of failures may share a value with the rest by chance.
     for key in attribute_keys(&smallest.trial.case.attrs)
@@ -212,6 +224,17 @@ pub(crate) fn describe(
     }
     remarks.dedup();
     remarks
+}
+
+/// Whether the offer allows a case that is shorter along an axis. Otherwise its length is no clue.
+fn has_smaller(offered: &Offered, smallest: &Failed, axis_name: &str) -> bool {
+    let axes = offered.op.axes(&smallest.trial.case);
+    axes.iter().filter(|axis| axis.name == axis_name).any(|axis| {
+        let cuts = [1, axis.len / 2].into_iter().chain(offered.multiples());
+        cuts.filter(|cut| (1..axis.len).contains(cut))
+            .filter_map(|cut| (axis.remove)(axis.len - cut..axis.len))
+            .any(|case| offered.admitted(smallest.trial.with_case(case)).is_some())
+    })
 }
 
 fn about_elements(elements: &[&Elements], output_count: usize) -> Vec<String> {
@@ -235,7 +258,8 @@ fn about_elements(elements: &[&Elements], output_count: usize) -> Vec<String> {
     }
     let first = elements.iter().map(|each| each.first).min().unwrap_or(0);
     if first >= 16 && most(|each| each.from_end) > 1 {
-        remarks.push(format!("never before element {first} of an output, counted from 0"));
+        remarks
+            .push(format!("never before element {first} of an output, in the cases that were run"));
     }
     let kind = VALUE_KINDS
         .iter()

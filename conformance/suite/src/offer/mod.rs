@@ -158,6 +158,11 @@ impl Offered {
         self.entries.iter().flat_map(|entry| entry.limits.bounds.values().map(|bound| bound.step))
     }
 
+    pub(crate) fn has_rank_below(&self, rank: usize) -> bool {
+        let mut ranks = self.entries.iter().map(|entry| &entry.limits.ranks);
+        ranks.any(|ranks| ranks.is_empty() || ranks.iter().any(|&own| own < rank))
+    }
+
     /// Each entry in words, unless one of them takes all that a backend with no offer is sent.
     pub(crate) fn limits_in_words(&self) -> Vec<String> {
         if self.entries.iter().any(Entry::limits_nothing) {

@@ -39,7 +39,7 @@ const MODEL_WIDTHS: [usize; 17] = [
 ];
 
 /// What the quick level adds to those. Each is there for a kind of fault that needs it.
-const QUICK: [&[usize]; 27] = [
+const QUICK: [&[usize]; 28] = [
     // Two large axes, with and without whole tiles.
     &[128, 128],
     &[130, 288],
@@ -47,6 +47,7 @@ const QUICK: [&[usize]; 27] = [
     &[256, 1024],
     &[64, 7168],
     &[1000, 768],
+    &[768, 768],
     // The strides of experts and heads.
     &[8, 33, 96],
     &[4, 128, 256],

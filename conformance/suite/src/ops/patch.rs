@@ -95,6 +95,13 @@ impl Op for Scatter {
             of_bits("zeros", |draw| draw.pick(&[0, 0x8000, 0x3F80, 1, 0x8001])),
             of_bits("nans", |draw| draw.bits() as u16 | 0x7F80),
             Class::each("dense", 1..=9, |draw, &len| patched(draw, &[len], len, number_bits)),
+            // A kernel may copy what looks like a run of neighbours as one block.
+            Class::each("runs", [8, 16, 32, 33, 64, 128, 256, 1024], |draw, &len| {
+                let hole = draw.size(1..=len - 1) as u64;
+                let indices = (0..=2 * len as u64).filter(|&index| index != hole);
+                let weights = draw.tensor(&[2 * len + 5], any_number);
+                case(draw, weights, indices.collect(), number_bits)
+            }),
             // A kernel may store the steps between indices, and not the indices.
             Class::each("gaps", sizes::from_one_to(sizes::ELEMENTS), |draw, &gap| {
                 let weights = draw.tensor(&[gap + 9], any_number);

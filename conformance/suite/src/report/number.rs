@@ -55,6 +55,7 @@ impl Number {
 
     /// The same for an element that may be the code of a float in `format`.
     pub(crate) fn of_code(dtype: Dtype, bits: u64, format: Option<Format>) -> Self {
+        let format = format.filter(|_| Encoding::of_dtype(dtype).is_none());
         let decoded = format.map(|format| format!("{:?}", format.widen(bits as u32)));
         Self { decoded, ..Self::new(dtype, bits) }
     }
@@ -81,5 +82,6 @@ mod tests {
         assert_eq!(cells(Dtype::BF16, 0x8000), ["-0.0", "-0x0p+0", "0x8000"]);
         assert_eq!(cells(Dtype::F16, 0x7E00), ["NaN", "", "0x7E00"]);
         assert_eq!(cells(Dtype::I8, 0xF9), ["-7", "", "0xF9"]);
+        assert_eq!(Number::of_code(Dtype::BF16, 0x3F80, Some(Format::F16)).decoded, None);
     }
 }

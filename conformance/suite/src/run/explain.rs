@@ -112,7 +112,11 @@ fn restore_earlier_calls(
         match found.flatten() {
             Some(failed) => (example.smallest, is_found) = (failed, true),
             // A race comes back by itself, given enough replays.
-            None if !is_found && !diagnose::is_repeatable(op, &example.smallest, kernel) => return,
+            None if !is_found && !diagnose::is_repeatable(op, &example.smallest, kernel) => {
+                if turn > 0 {
+                    return;
+                }
+            }
             // Once one is known to need earlier calls, the others are not worth a process each.
             None => example.is_lost = is_found || !stands_alone(example),
         }
@@ -171,7 +175,8 @@ pub(super) fn explain_failures(
             failure.pattern = op.remarks(&original.failed);
             // A single case shows no other pattern.
             if shrinks {
-                let shared = diagnose::describe(op, smallest, &symptoms, &passed_with, kernel);
+                let shared =
+                    diagnose::describe(&cases.offered, smallest, &symptoms, &passed_with, kernel);
                 failure.pattern.extend(shared);
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use bitexact_api::{Case, Tensor};
+use bitexact_api::Case;
 
 use super::{Candidate, call};
 use crate::interrupt::is_interrupted;
@@ -80,14 +80,14 @@ pub(super) fn recovered(
     let repeat = |before: &[Case]| repeated(candidate, op, failed, before);
     let own = &failed.trial.before;
     let previous = &earlier[earlier.len().saturating_sub(1)..];
-    // A cache is filled by the first call that has its key, which is often the shape of one input.
-    let inputs = failed.trial.case.inputs.iter();
-    let first_alike = |(name, input): (&str, &Tensor)| {
-        earlier
-            .iter()
-            .position(|case| case.inputs.get(name).is_some_and(|old| old.shape() == input.shape()))
-    };
-    let places: BTreeSet<usize> = inputs.filter_map(first_alike).collect();
+    // A cache's key is often the shape of one input. The first or the last call with that key fills it.
+    let mut places = BTreeSet::new();
+    for (name, input) in failed.trial.case.inputs.iter() {
+        let is_alike =
+            |case: &Case| case.inputs.get(name).is_some_and(|old| old.shape() == input.shape());
+        places.extend(earlier.iter().position(is_alike));
+        places.extend(earlier.iter().rposition(is_alike));
+    }
     let alike: Vec<Case> = places.into_iter().map(|place| earlier[place].clone()).collect();
     let mut best =
         [own, previous, &alike, &[&earlier[..], own].concat()].into_iter().find_map(repeat)?;

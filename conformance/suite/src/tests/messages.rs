@@ -7,7 +7,7 @@ use crate::compare::Flaw;
 use crate::diagnose::together;
 use crate::expect::Expectations;
 use crate::op::variant::{edited, with_output};
-use crate::run::Options;
+use crate::run::{Candidate, Options, run};
 
 #[track_caller]
 fn assert_says(text: &str, wanted: &[&str], unwanted: &[&str]) {
@@ -227,4 +227,36 @@ fn one_unwritten_tail_is_one_failure() {
         })
     });
     assert_says(&fake.failure_text(), &["y[3000]"], &["Also"]);
+}
+
+#[test]
+fn the_least_size_of_an_offer_is_no_clue() {
+    let widen = op("cast.f16_to_f32");
+    let fake = Fake::new(widen.name(), move |case| {
+        with_output(widen, case, "y", |bytes, _| bytes[2] ^= 1)
+    });
+    let offer = Offer::new(widen.name()).with_min("elements", 64);
+    assert_says(&fake.offering([offer]).failure_text(), &["y[0"], &["at least"]);
+}
+
+#[test]
+fn a_peak_that_is_kept_from_the_call_before_is_not_called_a_race() {
+    let quantize = op("mx.quantize");
+    let candidate = Candidate::new("fake", move || {
+        let last_scales = std::sync::Mutex::new(std::collections::BTreeMap::new());
+        Ok(Fake::new(quantize.name(), move |case| {
+            let outputs = quantize.oracle(case)?;
+            let own = outputs["scales"].clone();
+            let last = last_scales.lock().unwrap().insert(own.shape().to_vec(), own.clone());
+            let kept = edited(&own, |bytes, _| {
+                let last = last.iter().flat_map(|last| last.bytes());
+                bytes.iter_mut().zip(last).for_each(|(own, &last)| *own = last.max(*own));
+            });
+            Ok(outputs.with("scales", kept))
+        }))
+    });
+    let options = Options { classes: super::SMALL.map(str::to_owned).into(), ..Options::default() };
+    let report = run(&[candidate], &options, &mut |_| {}).unwrap();
+    let text = report.backends[0].ops[0].failure_lines().join("\n");
+    assert_says(&text, &["earlier call"], &["race"]);
 }

@@ -79,6 +79,8 @@ impl Plan {
         plans.extend(
             [48, 96, 384, 512, 1536, 4096].map(|size| (vec![3, 2 * size + size / 2], size)),
         );
+        // A division by a multiplication goes wrong for a few sizes that follow no pattern.
+        plans.extend((1..=128).map(|size| (vec![2, 3 * size + 1], size)));
         plans.extend([7168, 14_336].map(|width| (vec![2, width], width)));
         plans
             .into_iter()

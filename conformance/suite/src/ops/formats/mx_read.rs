@@ -10,7 +10,10 @@ use super::settings::{Fill, Settings, names};
 use super::{both_nan, mx_faults, on_encoded_weights};
 use crate::compare::Difference;
 use crate::op::variant::edited;
-use crate::op::{Answer, Axis, Class, Draw, Effort, Op, Scope, Signature, Steps, Trial, Variant, Weights, Without, Workload, refused};
+use crate::op::{
+    Answer, Axis, Class, Draw, Effort, Op, Scope, Signature, Steps, Trial, Variant, Weights,
+    Without, Workload, refused,
+};
 use crate::ops::invalid::with_element;
 use crate::ops::staged;
 
