@@ -31,6 +31,7 @@ mod case;
 mod container;
 mod dtype;
 pub mod gguf;
+pub mod matmul;
 mod offer;
 pub mod protocol;
 pub mod quant;
