@@ -1,4 +1,5 @@
-// GGUF and MX: blocks of 32 values with one scale. Eight lanes hold a block, four values each.
+// GGUF and MX: blocks of 32 values with one scale. Eight lanes hold a block, four values each,
+// except in the MX quantiser.
 #include "minifloat.cuh"
 
 constexpr u32 BLOCK_LANES = 32 / VECTOR;
@@ -144,25 +145,47 @@ DEVICE u32 mx_scale(u32 largest, Minifloat element, u32 rule) {
     return max((largest + rounding) >> 23, top_exponent) - top_exponent;
 }
 
-KERNEL mx_quantize(const float* __restrict__ values, u8* scales, u32* codes, u64 blocks,
-                   u64 format_id, u64 rule, u64 ties) {
-    Share share(values, blocks);
-    if (share.block >= blocks) return;
-    Minifloat element(format_id);
+// Two lanes hold a block. The whole warp must call.
+DEVICE void quantize_mx(const float* __restrict__ all, u8* scales, u32* codes, u64 blocks,
+                        Minifloat element, u32 rule, Ties ties) {
+    constexpr u32 LANES = 32 / WIDE;
+    u64 block = thread_index() / LANES;
+    Vector<float, WIDE> values = {};
+    if (block < blocks) values = load<WIDE>(all + thread_index() * WIDE);
+    u32 largest = reduce_max(largest_magnitude(values), LANES);
+    if (block >= blocks) return;  // Only now, since the shuffle needs every lane.
+
     u32 scale = NAN_SCALE;
-    u32 word = 0;
-    if (share.largest < INFINITY_BITS) {
-        scale = mx_scale(share.largest, element, u32(rule));
+    Vector<u32, WIDE / 4> words = {};
+    if (largest < INFINITY_BITS) {
+        scale = mx_scale(largest, element, rule);
         // The reciprocal of a power of two is exact.
         float inverse = power_of_two(127 - int(scale));
-        word = share.codes([=](float value) {
-            u32 code = element.round_magnitude(value * inverse, Ties(u32(ties)));
-            return min(code, element.largest) | element.sign_of(value);
-        });
+#pragma unroll
+        for (u32 i = 0; i < WIDE / 4; i++) {
+            words.at[i] = element.encode_four(values.at + 4 * i, [=](float value) {
+                return element.round_magnitude(value * inverse, element.largest, ties);
+            });
+        }
     }
-    codes[thread_index()] = word;
-    if (share.lane == 0) scales[share.block] = u8(scale);
+    store(codes + thread_index() * (WIDE / 4), words);
+    if (threadIdx.x % LANES == 0) scales[block] = u8(scale);
 }
+
+KERNEL mx_quantize(const float* values, u8* scales, u32* codes, u64 blocks, u64 format_id, u64 rule,
+                   u64 ties) {
+    quantize_mx(values, scales, codes, blocks, Minifloat(format_id), u32(rule), Ties(u32(ties)));
+}
+
+// With ties to even, each element has a kernel of its own, in which its constants are folded.
+#define MX_QUANTIZE(name, ELEMENT)                                                          \
+    KERNEL name(const float* values, u8* scales, u32* codes, u64 blocks, u64 rule) {        \
+        quantize_mx(values, scales, codes, blocks, Minifloat(ELEMENT), u32(rule), TO_EVEN); \
+    }
+
+MX_QUANTIZE(mx_quantize_e4m3, E4M3FN)
+MX_QUANTIZE(mx_quantize_e5m2, E5M2)
+MX_QUANTIZE(mx_quantize_e2m1, E2M1)
 
 KERNEL mx_dequantize(const u8* __restrict__ scales, const u8* __restrict__ codes, float* values,
                      u64 blocks, u64 format_id, u64* refusal) {

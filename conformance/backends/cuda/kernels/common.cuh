@@ -11,11 +11,14 @@ using u64 = unsigned long long;
 using i8 = signed char;
 using i64 = long long;
 
-// The host launches every kernel with this block size, and sizes grids by VECTOR (see call.rs).
+// The host launches every kernel with this block size, and sizes grids by these (see call.rs).
 constexpr u32 THREADS = 128;
 constexpr u32 VECTOR = 4;
+// The values of a thread that narrows floats to bytes: four loads of 16 bytes, and one store.
+constexpr u32 WIDE = 16;
 constexpr u32 WARP = 32;
 constexpr u32 ALL_LANES = 0xFFFFFFFF;
+constexpr u32 EACH_BYTE = 0x01010101;
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 #define DEVICE __device__ __forceinline__
@@ -59,6 +62,15 @@ DEVICE int round_away(float value, float limit) {
     float whole = truncf(magnitude);
     int code = __float2int_rz(whole) + (magnitude - whole >= 0.5f);
     return value < 0.0f ? -code : code;
+}
+
+// Adding this rounds a float of magnitude below 2^22 to an integer, with ties to even, and leaves
+// that integer in the low bits of the sum. Conversions are several times scarcer than adders.
+constexpr float INTEGER_MAGIC = 12582912.0f;
+
+// The low bytes of four words, the first lowest.
+DEVICE u32 low_bytes(u32 a, u32 b, u32 c, u32 d) {
+    return __byte_perm(__byte_perm(a, b, 0x40), __byte_perm(c, d, 0x40), 0x5410);
 }
 
 // ---- Refusals ----

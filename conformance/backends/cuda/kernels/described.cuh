@@ -105,6 +105,20 @@ DEVICE float load_float(const u8* __restrict__ values, u64 index, Type type) {
     return type == F16 ? to_float({bits}) : __uint_as_float(u32(bits) << 16);
 }
 
+DEVICE void store_float(u8* values, u64 index, float value, Type type) {
+    u32 bits = float_bits(value, type);
+    if (type == F32) {
+        reinterpret_cast<u32*>(values)[index] = bits;
+    } else {
+        reinterpret_cast<u16*>(values)[index] = u16(bits);
+    }
+}
+
+// What a block's codes are scaled and shifted by.
+struct alignas(8) Affine {
+    float scale, zero;
+};
+
 // The host's `Format`, field for field.
 struct Format {
     u64 rows, columns, block_rows, block_columns, down, across;
@@ -133,6 +147,13 @@ struct Format {
         return kind == FLOAT ? minifloat.decode(slot) : table[slot & (entries - 1)];
     }
 
+    // A code's value, but for any bias.
+    DEVICE float scaled(u32 slot, Affine by) const {
+        float x = decode(slot);
+        if (zero == CONSTANT || zero == STORED) x -= by.zero;
+        return inverse ? x / by.scale : x * by.scale;
+    }
+
     DEVICE u32 nearest_entry(float x) const {
         u32 rank = 0;
 #pragma unroll 1
@@ -151,7 +172,5 @@ struct Format {
 };
 static_assert(sizeof(Format) == 2040, "the host asserts the same size");
 
-// What a block's codes are scaled and shifted by.
-struct alignas(8) Affine {
-    float scale, zero;
-};
+using Formats = const Format* __restrict__;
+using Bytes = const u8* __restrict__;

@@ -26,20 +26,39 @@ struct Minifloat {
     // In these formats the code of -0 is the only NaN.
     DEVICE bool has_one_zero() const { return format == E4M3FNUZ || format == E5M2FNUZ; }
 
-    DEVICE u32 sign_of(float value) const { return __float_as_int(value) < 0 ? sign_bit : 0; }
+    // The magnitude of a normal code, as if the exponent had no upper limit.
+    DEVICE float magnitude_of(u32 code) const {
+        return __uint_as_float((code << (23 - mantissa_bits)) + ((127 - bias) << 23));
+    }
 
-    // The code nearest to |value|, as if the exponent had no upper limit.
-    DEVICE u32 round_magnitude(float value, Ties ties) const {
-        u32 bits = magnitude_bits(value);
-        u32 exponent = max(bits >> 23, 1u);
-        u32 significand = bits - ((exponent - 1) << 23);
+    // The low byte of the result is the code nearest to |value|, or `most` if that is less or the
+    // value is a NaN.
+    DEVICE u32 round_magnitude(float value, u32 most, Ties ties) const {
+        u32 bits = __float_as_uint(fminf(fabsf(value), magnitude_of(most)));
+        // A tie has an even last bit. These move it one place, and move nothing else onto one.
+        if (ties == AWAY_FROM_ZERO) bits |= 1;
+        if (ties == TOWARD_ZERO) bits = (max(bits, 1u) - 1) | 1;
+        // The last place of `base` is one step of the value's binade, so the sum rounds to a count
+        // of steps. Its low bits hold the rest of the code already, which is an even number.
         u32 least_normal = 128 - bias;
-        u32 binade = max(exponent, least_normal);
-        u32 dropped = min(23 - mantissa_bits + (binade - exponent), 31u);
-        u32 tie_goes_up = ties == TO_EVEN ? significand >> dropped & 1 : ties == AWAY_FROM_ZERO;
-        u32 rounded = (significand + (1u << (dropped - 1)) - 1 + tie_goes_up) >> dropped;
-        // The leading bit of a normal significand carries into the exponent field.
-        return ((binade - least_normal) << mantissa_bits) + rounded;
+        u32 binade = max(bits >> 23, least_normal);
+        u32 exponent = binade + 23 - mantissa_bits;
+        u32 base = (exponent << 23) + ((binade - least_normal) << mantissa_bits);
+        return __float_as_uint(__uint_as_float(bits) + __uint_as_float(base));
+    }
+
+    // The codes of four values, one in each byte. `magnitude` gives a code without its sign.
+    template <typename Magnitude>
+    DEVICE u32 encode_four(const float* four, Magnitude magnitude) const {
+        u32 codes = low_bytes(magnitude(four[0]), magnitude(four[1]), magnitude(four[2]),
+                              magnitude(four[3]));
+        auto top_bytes = [=](u32 i) {
+            return __byte_perm(__float_as_uint(four[i]), __float_as_uint(four[i + 1]), 0x73);
+        };
+        u32 signs = __byte_perm(top_bytes(0), top_bytes(2), 0x5410) & 0x80 * EACH_BYTE;
+        // The sum's top bit is set in each byte whose code is from 1 to 0x80.
+        if (has_one_zero()) signs &= codes + 0x7F * EACH_BYTE;
+        return codes | (format == E2M1 ? signs >> 4 : signs);
     }
 
     DEVICE float decode(u32 code) const {

@@ -2,10 +2,8 @@
 // A pointer is null if the format has no such tensor.
 #include "dialect.cuh"
 
-using Formats = const Format* __restrict__;
 using Dialects = const Dialect* __restrict__;
 using Planes = const Plane* __restrict__;
-using Bytes = const u8* __restrict__;
 
 // ---- Reading ----
 
@@ -36,16 +34,9 @@ KERNEL quant_dequantize(Formats format, Bytes codes, const Affine* __restrict__ 
     u64 row = index / format->columns;
     u64 column = index - row * format->columns;
     Affine by = affines[format->block_of(row, column, g_idx)];
-    float x = format->decode(format->codes.read(codes, row, column));
-    if (format->zero == CONSTANT || format->zero == STORED) x -= by.zero;
-    x = format->inverse ? x / by.scale : x * by.scale;
+    float x = format->scaled(format->codes.read(codes, row, column), by);
     if (format->zero == BIAS) x = rounded(rounded(x, format->scale) + by.zero, format->scale);
-    u32 bits = float_bits(x, Type(u32(type)));
-    if (type == F32) {
-        reinterpret_cast<u32*>(values)[index] = bits;
-    } else {
-        reinterpret_cast<u16*>(values)[index] = u16(bits);
-    }
+    store_float(values, index, x, Type(u32(type)));
 }
 
 // A thread for each word of `to`. Integers move by `shift`. Anything else keeps the bits of `kept`.

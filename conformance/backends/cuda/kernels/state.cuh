@@ -39,9 +39,46 @@ struct Packed {
 
 DEVICE bool is_valid_scale(Half scale) { return is_finite(scale) && !(to_float(scale) < 0.0f); }
 
-DEVICE int state_code(float value, float scale, float limit) {
-    return scale == 0.0f ? 0 : round_away(value / scale, limit);
-}
+// A tier's scale, and the codes of its values with no division for each.
+//
+// The reciprocal is kept as a sum of two floats, which is right to about 2^-46. An f16 scale has so
+// few bits that a quotient is either exactly a tie, or further below one than half a float's step
+// by at least 2^-31 of itself. So the product reaches a tie only if the true quotient does.
+struct Quantizer {
+    Half scale;
+    float limit, high, low;
+
+    // The scale is not finite if the largest magnitude is not.
+    DEVICE Quantizer(u32 largest, float limit) : limit(limit) {
+        float absmax = __uint_as_float(largest);
+        // The format's floor of 1e-8 changes nothing: it rounds to f16 zero, like all below it.
+        scale = to_half(absmax / limit);
+        float divisor = to_float(scale);
+        high = divisor == 0.0f ? 0.0f : 1.0f / divisor;
+        low = fmaf(-divisor, high, 1.0f) * high;
+    }
+
+    DEVICE int code(float value) const {
+        float quotient = fmaf(value, high, value * low);
+        // A tie has an even last bit, so this moves it away from zero and nothing else across one.
+        float off_tie = __uint_as_float(__float_as_uint(quotient) | 1);
+        float sum = fminf(fmaxf(off_tie, -limit), limit) + INTEGER_MAGIC;
+        return __float_as_int(sum) - __float_as_int(INTEGER_MAGIC);
+    }
+};
+
+// A nibble of each of eight codes, the first lowest: their low nibbles, and their high ones.
+struct Nibbles {
+    u32 low, high;
+
+    DEVICE explicit Nibbles(const int* codes) {
+        constexpr u32 LOW = 0x0F * EACH_BYTE;
+        u32 even = low_bytes(codes[0], codes[2], codes[4], codes[6]);
+        u32 odd = low_bytes(codes[1], codes[3], codes[5], codes[7]);
+        low = even & LOW | odd << 4 & ~LOW;
+        high = even >> 4 & LOW | odd & ~LOW;
+    }
+};
 
 // One lane's codes, with the scale of their tier. A dead lane holds zeros.
 struct Slice {
@@ -72,13 +109,11 @@ struct Slice {
         u32 largest4 = reduce_max(place.tier == INT4 ? largest : 0, ROW_LANES);
         Slice slice = {};
         if (place.tier == DEAD) return slice;
-        float limit = place.tier == INT8 ? 127.0f : 7.0f;
-        float absmax = __uint_as_float(place.tier == INT8 ? largest8 : largest4);
-        // The format's floor of 1e-8 changes nothing: it rounds to f16 zero, like all below it.
-        slice.scale = to_half(absmax / limit);
-        float scale = to_float(slice.scale);
+        bool wide = place.tier == INT8;
+        Quantizer quantizer(wide ? largest8 : largest4, wide ? 127.0f : 7.0f);
+        slice.scale = quantizer.scale;
 #pragma unroll
-        for (u32 i = 0; i < SLICE; i++) slice.codes[i] = state_code(values.at[i], scale, limit);
+        for (u32 i = 0; i < SLICE; i++) slice.codes[i] = quantizer.code(values.at[i]);
         return slice;
     }
 
@@ -93,16 +128,9 @@ struct Slice {
     DEVICE void write(Packed packed, Place place) const {
         if (place.tier == DEAD) return;
         bool wide = place.tier == INT8;
-        (wide ? packed.lo : packed.q4)[place.word] = nibbles(0);
-        if (wide) packed.hi[place.word] = nibbles(4);
+        Nibbles nibbles(codes);
+        (wide ? packed.lo : packed.q4)[place.word] = nibbles.low;
+        if (wide) packed.hi[place.word] = nibbles.high;
         if (place.position == 0) (wide ? packed.s8 : packed.s4)[place.row] = scale;
-    }
-
-   private:
-    DEVICE u32 nibbles(u32 shift) const {
-        u32 word = 0;
-#pragma unroll
-        for (u32 i = 0; i < SLICE; i++) word |= (u32(codes[i]) >> shift & 15) << 4 * i;
-        return word;
     }
 };

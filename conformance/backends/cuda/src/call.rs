@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use bitexact_api::{BackendError, Case, Dtype, Element, Tensor, Tensors};
 
-use crate::device::{Buffer, Device, Span, THREADS};
+use crate::device::{Buffer, Device, Launch, THREADS};
 
 /// The elements that a thread of an elementwise kernel handles: `VECTOR` in `common.cuh`.
 pub(crate) const VECTOR: usize = 4;
+/// The same for a kernel that narrows floats to bytes: `WIDE`.
+pub(crate) const WIDE: usize = 16;
 
 /// The bytes on each side of an output. This many keep the allocation's alignment.
 const GUARD: usize = 256;
@@ -58,7 +60,8 @@ pub(crate) struct Call<'a> {
     held: Vec<Buffer>,
     outputs: Vec<Output>,
     refusal: Option<(Buffer, &'static [Rule])>,
-    launches: Vec<Span>,
+    /// They start together once every buffer is ready, so no transfer falls between two of them.
+    launches: Vec<Launch>,
 }
 
 impl<'a> Call<'a> {
@@ -105,7 +108,7 @@ impl<'a> Call<'a> {
         Ok(address)
     }
 
-    /// Launches at least `threads` threads. Drivers refuse an empty grid, so none launches nothing.
+    /// Queues at least `threads` threads. Drivers refuse an empty grid, so none queues nothing.
     pub(crate) fn launch(
         &mut self,
         kernel: &'static str,
@@ -113,21 +116,40 @@ impl<'a> Call<'a> {
         arguments: &[Word],
     ) -> Result<(), BackendError> {
         if threads > 0 {
-            self.launches.push(self.device.launch(kernel, threads.div_ceil(THREADS), arguments)?);
+            self.launches.push(self.device.prepare(
+                kernel,
+                threads.div_ceil(THREADS),
+                arguments,
+            )?);
         }
         Ok(())
     }
 
-    /// Waits for the kernels, and gives the outputs and the time on the device.
-    pub(crate) fn finish(self, case: &Case) -> Result<(Tensors, Duration), BackendError> {
-        let time = self.launches.iter().map(Span::duration).sum::<Result<_, _>>()?;
+    /// Runs the kernels, and gives the outputs.
+    pub(crate) fn run(self, case: &Case) -> Result<Tensors, BackendError> {
+        self.start()?;
+        self.device.wait()?;
+        self.finish(case)
+    }
+
+    /// The same from a cold cache, with the time on the device.
+    pub(crate) fn run_timed(self, case: &Case) -> Result<(Tensors, Duration), BackendError> {
+        let time = self.device.time_cold(|| self.start())?;
+        Ok((self.finish(case)?, time))
+    }
+
+    fn start(&self) -> Result<(), BackendError> {
+        self.launches.iter().try_for_each(|launch| self.device.start(launch))
+    }
+
+    fn finish(self, case: &Case) -> Result<Tensors, BackendError> {
         // An overrun is a failure even when the input is refused, so the guards come first.
         let outputs = self.outputs.iter().map(|output| Ok((output.name, self.collect(output)?)));
         let outputs = outputs.collect::<Result<Tensors, BackendError>>()?;
         let refusal = self.broken_rule(case)?;
         drop((self.held, self.outputs, self.refusal, self.launches));
         self.device.check_releases()?;
-        refusal.map_or(Ok((outputs, time)), |reason| Err(BackendError::Rejects(reason)))
+        refusal.map_or(Ok(outputs), |reason| Err(BackendError::Rejects(reason)))
     }
 
     fn hold(&mut self, buffer: Buffer) -> Word {

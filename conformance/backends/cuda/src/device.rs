@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bitexact_api::BackendError;
-use cudarc::driver::sys::{CUevent_flags, CUresult};
+use cudarc::driver::sys::{CUdevice_attribute, CUevent_flags, CUresult};
 use cudarc::driver::{
-    CudaContext, CudaEvent, CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr,
-    DriverError, LaunchConfig, PushKernelArg, result,
+    CudaContext, CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, DriverError,
+    LaunchConfig, PushKernelArg, result,
 };
 use cudarc::nvrtc::Ptx;
 
@@ -20,13 +20,17 @@ use crate::driver::describe;
 /// The block size of every kernel: `THREADS` in `common.cuh`.
 pub(crate) const THREADS: usize = 128;
 const MOST_BLOCKS: u32 = i32::MAX as u32;
+/// How many times the size of the L2 cache is overwritten to clear it. `torch-cuda` does the same.
+const EVICTION_FACTOR: usize = 4;
 
-const EMBEDDED: [&str; 9] = [
+const EMBEDDED: [&str; 11] = [
     include_str!("../ptx/b93.ptx"),
     include_str!("../ptx/blocks.ptx"),
     include_str!("../ptx/casts.ptx"),
     include_str!("../ptx/checkpoint.ptx"),
     include_str!("../ptx/fp8.ptx"),
+    include_str!("../ptx/gguf_matmul.ptx"),
+    include_str!("../ptx/matmul.ptx"),
     include_str!("../ptx/quant.ptx"),
     include_str!("../ptx/scan.ptx"),
     include_str!("../ptx/state.ptx"),
@@ -35,15 +39,11 @@ const EMBEDDED: [&str; 9] = [
 
 pub(crate) type Buffer = CudaSlice<u8>;
 
-/// Device events from just before and just after some work.
-pub(crate) struct Span(CudaEvent, CudaEvent);
-
-impl Span {
-    /// Waits for the work to end.
-    pub(crate) fn duration(&self) -> Result<Duration, BackendError> {
-        let milliseconds = self.0.elapsed_ms(&self.1).map_err(failed("waiting for a kernel"))?;
-        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
-    }
+/// A kernel that is loaded, with its grid and arguments.
+pub(crate) struct Launch {
+    function: CudaFunction,
+    blocks: u32,
+    arguments: Vec<u64>,
 }
 
 struct Source {
@@ -121,13 +121,13 @@ impl Device {
         self.stream.context().check_err().map_err(failed("releasing device resources"))
     }
 
-    /// Starts a kernel on `blocks` blocks, of which there must be at least one.
-    pub(crate) fn launch(
+    /// Readies a kernel for `blocks` blocks, of which there must be at least one.
+    pub(crate) fn prepare(
         &mut self,
         name: &'static str,
         blocks: usize,
         arguments: &[u64],
-    ) -> Result<Span, BackendError> {
+    ) -> Result<Launch, BackendError> {
         if !self.kernels.contains_key(name) {
             let kernel = self.load(name)?;
             self.kernels.insert(name, kernel);
@@ -142,33 +142,54 @@ impl Device {
         else {
             return Err(BackendError::Error(format!("{blocks} blocks do not fit into one grid")));
         };
+        Ok(Launch { function: function.clone(), blocks, arguments: arguments.to_vec() })
+    }
+
+    pub(crate) fn start(&self, launch: &Launch) -> Result<(), BackendError> {
         let config = LaunchConfig {
-            grid_dim: (blocks, 1, 1),
+            grid_dim: (launch.blocks, 1, 1),
             block_dim: (THREADS as u32, 1, 1),
             shared_mem_bytes: 0,
         };
-        let mut launch = self.stream.launch_builder(function);
-        for argument in arguments {
-            launch.arg(argument);
+        let mut builder = self.stream.launch_builder(&launch.function);
+        for argument in &launch.arguments {
+            builder.arg(argument);
         }
-        // SAFETY: the driver reads one 64-bit word for each parameter, as counted above, and the
+        // SAFETY: the driver reads one 64-bit word for each parameter, as `prepare` counted, and the
         // kernel is given device memory only.
-        self.timed(|| unsafe { launch.launch(config) }.map(drop)).map_err(failed("launching"))
+        unsafe { builder.launch(config) }.map(drop).map_err(failed("launching"))
+    }
+
+    pub(crate) fn wait(&self) -> Result<(), BackendError> {
+        self.stream.synchronize().map_err(failed("waiting for a kernel"))
     }
 
     pub(crate) fn time_copy(&self, length: usize) -> Result<Duration, BackendError> {
         let (source, mut target) = (self.filled(length, 1)?, self.filled(length, 0)?);
-        let span = self.timed(|| self.stream.memcpy_dtod(&source, &mut target));
-        span.map_err(failed("copying on the device"))?.duration()
+        self.time_cold(|| {
+            self.stream.memcpy_dtod(&source, &mut target).map_err(failed("copying on the device"))
+        })
     }
 
-    fn timed(&self, work: impl FnOnce() -> Result<(), DriverError>) -> Result<Span, DriverError> {
-        let event = || self.stream.context().new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
-        let (start, end) = (event()?, event()?);
-        start.record(&self.stream)?;
+    /// The time between two device events around `work`, with none of its data in the L2 cache.
+    pub(crate) fn time_cold(
+        &self,
+        work: impl FnOnce() -> Result<(), BackendError>,
+    ) -> Result<Duration, BackendError> {
+        let context = self.stream.context();
+        let event = || context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
+        let start = event().map_err(failed("making an event"))?;
+        let end = event().map_err(failed("making an event"))?;
+        let cache = context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+        let cache = cache.map_err(failed("asking for the size of the cache"))?;
+
+        // Nothing waits for this, so the host queues the work while the device is still busy.
+        let _evictor = self.filled(EVICTION_FACTOR * cache as usize, 0)?;
+        start.record(&self.stream).map_err(failed("recording an event"))?;
         work()?;
-        end.record(&self.stream)?;
-        Ok(Span(start, end))
+        end.record(&self.stream).map_err(failed("recording an event"))?;
+        let milliseconds = start.elapsed_ms(&end).map_err(failed("waiting for a kernel"))?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 
     /// Loads a kernel, and its module if that is the first of its kernels to be used.

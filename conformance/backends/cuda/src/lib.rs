@@ -62,7 +62,7 @@ impl Cuda {
     }
 
     /// Offers no case of more than this many elements, since the emulator is slow. A scan's elements
-    /// each stand for a row of state, so it takes fewer.
+    /// each stand for a row of state, so it takes fewer. For a matmul, products are counted.
     #[must_use]
     pub fn with_max_elements(mut self, most: usize) -> Self {
         let has_offer =
@@ -70,11 +70,13 @@ impl Cuda {
         let others: Vec<Offer> =
             self.info.ops.iter().filter(|op| !has_offer(op)).map(|op| Offer::new(op)).collect();
         let limited = |offer: Offer| {
-            let own = offer.as_json()["limits"]["max"]["elements"]
-                .as_u64()
-                .map_or(most, |own| own as usize);
-            let share = if offer.as_json()["op"] == "state.scan" { most / 64 } else { most };
-            offer.with_max("elements", own.min(share))
+            let (axis, share) = match offer.as_json()["op"].as_str() {
+                Some("quant.matmul" | "gguf.matmul") => ("products", most),
+                Some("state.scan") => ("elements", most / 64),
+                _ => ("elements", most),
+            };
+            let own = offer.as_json()["limits"]["max"][axis].as_u64();
+            offer.with_max(axis, own.map_or(share, |own| share.min(own as usize)))
         };
         self.info.offers = self.info.offers.drain(..).chain(others).map(limited).collect();
         self
@@ -84,10 +86,18 @@ impl Cuda {
         let info = Info::new(name, ops::ALL.iter().map(|&(op, _)| op))
             .with_version(env!("CARGO_PKG_VERSION"))
             .with_device(description)
-            .with_offers([ops::gguf_offer()])
-            .with_offers(bitexact_api::quant::broad_offers())
+            .with_offers(ops::offers())
             .validating();
         Self { device: Device::new(&context), info: signature::taking_halves(info) }
+    }
+
+    /// Checks a case, puts it on the device, and queues its kernels.
+    fn prepare(&mut self, case: &Case) -> Result<Call<'_>, BackendError> {
+        let found = ops::ALL.iter().find(|&&(op, _)| op == case.op);
+        let (_, launch) = found.ok_or_else(|| BackendError::unknown_op(case))?;
+        let mut call = Call::new(&mut self.device);
+        launch(case, &mut call)?;
+        Ok(call)
     }
 }
 
@@ -97,18 +107,15 @@ impl Backend for Cuda {
     }
 
     fn run(&mut self, case: &Case) -> Result<Tensors, BackendError> {
-        Ok(self.run_timed(case)?.0)
+        let case = &signature::widened(case);
+        self.prepare(case)?.run(case)
     }
 
-    /// The time is that between device events around each launch, without transfers or
-    /// allocation. On the emulator it is always zero.
+    /// The time is that between two device events around the op's launches, from a cold cache and
+    /// without transfers or allocation. On the emulator it is always zero.
     fn run_timed(&mut self, case: &Case) -> Result<(Tensors, Duration), BackendError> {
-        let found = ops::ALL.iter().find(|&&(op, _)| op == case.op);
-        let (_, launch) = found.ok_or_else(|| BackendError::unknown_op(case))?;
         let case = &signature::widened(case);
-        let mut call = Call::new(&mut self.device);
-        launch(case, &mut call)?;
-        call.finish(case)
+        self.prepare(case)?.run_timed(case)
     }
 
     fn time_device_copy(&mut self, bytes: usize) -> Option<Result<Duration, BackendError>> {

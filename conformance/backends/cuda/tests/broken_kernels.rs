@@ -7,6 +7,8 @@ use bitexact_backend_cuda::Cuda;
 use bitexact_suite::tool::{Candidate, Options, run};
 use toolchain::Sources;
 
+const MX_TAIL_GUARD: &str = "if (block >= blocks) return;  // Only now";
+
 /// The PTX of `module` after replacing the one `from` in `file`.
 fn edited(module: &str, file: &str, from: &str, to: &str) -> String {
     let mut sources = Sources::read();
@@ -67,7 +69,7 @@ fn missing_tail_guard_on_a_load() {
 #[test]
 #[ignore = "needs NVRTC; `cargo xtask test` runs it"]
 fn missing_tail_guard_on_a_store() {
-    let ptx = edited("blocks", "blocks.cu", "if (share.block >= blocks) return;", "");
+    let ptx = edited("blocks", "blocks.cu", MX_TAIL_GUARD, "//");
     assert_caught(ptx, "mx.quantize", &["kernel mx_quantize", "st.global", "out-of-bounds"]);
 }
 
@@ -75,9 +77,7 @@ fn missing_tail_guard_on_a_store() {
 #[test]
 #[ignore = "needs NVRTC; `cargo xtask test` runs it"]
 fn late_tail_guard_on_a_store() {
-    let (guarded, late) =
-        ("if (share.block >= blocks) return;", "if (share.block > blocks) return;");
-    let ptx = edited("blocks", "blocks.cu", guarded, late);
+    let ptx = edited("blocks", "blocks.cu", MX_TAIL_GUARD, "if (block > blocks) return;  //");
     assert_caught(ptx, "mx.quantize", &["bytes past its end"]);
 }
 
@@ -108,4 +108,26 @@ fn wrong_shuffle_mask() {
 fn narrow_offset() {
     let ptx = edited("checkpoint", "checkpoint.cu", "u64 start =", "u16 start =");
     assert_caught(ptx, "table.rows", &["offset"]);
+}
+
+#[test]
+#[ignore = "needs NVRTC; `cargo xtask test` runs it"]
+fn tie_left_to_round_to_even() {
+    let ptx =
+        edited("state", "state.cuh", "__float_as_uint(quotient) | 1", "__float_as_uint(quotient)");
+    assert_caught(ptx, "state.quantize", &["even"]);
+}
+
+#[test]
+#[ignore = "needs NVRTC; `cargo xtask test` runs it"]
+fn one_scale_for_every_group_of_a_row() {
+    let ptx = edited("matmul", "matmul.cu", "(column >> u32(w.group_bits))", "0");
+    assert_caught(ptx, "quant.matmul", &["wrong"]);
+}
+
+#[test]
+#[ignore = "needs NVRTC; `cargo xtask test` runs it"]
+fn one_scale_for_every_row_of_activations() {
+    let ptx = edited("matmul", "matmul.cu", "load_float(x_scales, row,", "load_float(x_scales, 0,");
+    assert_caught(ptx, "quant.matmul", &["wrong"]);
 }

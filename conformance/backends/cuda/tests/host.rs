@@ -152,3 +152,17 @@ fn a_case_too_large_for_the_device_is_declined() {
         .with_input("ids", filled(&[1 << 16], 0i64));
     assert!(matches!(cuda().run(&case), Err(BackendError::Unsupported(_))));
 }
+
+#[test]
+fn an_int8_sum_is_right_on_both_sides_of_the_longest_that_fits_an_i32() {
+    for k in [(1 << 17) - 16, 1 << 17] {
+        let mut case = Case::new("quant.matmul").with_attr("shape", [1, k]);
+        for (attr, prefix) in [("format", ""), ("x_format", "x_")] {
+            case = case
+                .with_attr(attr, "int8_row")
+                .with_input(&format!("{prefix}codes"), filled(&[1, k], i8::MIN))
+                .with_input(&format!("{prefix}scales"), filled(&[1, 1], 1.0f32));
+        }
+        assert_eq!(cuda().run(&case).unwrap()["y"], filled(&[1, 1], k as f32 * 16_384.0));
+    }
+}

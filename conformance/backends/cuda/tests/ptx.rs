@@ -33,6 +33,13 @@ fn no_instruction_flushes_approximates_or_may_be_fused() {
 }
 
 #[test]
+fn every_module_has_a_version_that_cuda_12_reads() {
+    for module in Sources::read().modules() {
+        assert!(committed(module).contains("\n.version 8.0\n"), "{module}.ptx");
+    }
+}
+
+#[test]
 fn each_kind_of_inexact_instruction_is_recognised() {
     let inexact = ["add.rn.ftz.f32", "ex2.approx.f32", "div.full.f32", "mul.f32", "sub.f64"];
     let exact = ["add.s32", "mul.rn.f32", "fma.rn.f32", "div.rn.f64", "mul.wide.u32"];

@@ -144,10 +144,13 @@ unsafe extern "C" fn cuDeviceGetName(name: *mut u8, length: c_int, _device: c_in
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetAttribute(value: Out<c_int>, attribute: c_uint, _device: c_int) -> Status {
+    const L2_CACHE_SIZE: c_uint = 38;
     const CAPABILITY_MAJOR: c_uint = 75;
     const CAPABILITY_MINOR: c_uint = 76;
     const MEMORY_POOLS_SUPPORTED: c_uint = 115;
     match attribute {
+        // There is no cache. A small size lets the host code go through clearing one.
+        L2_CACHE_SIZE => value.put(4096),
         CAPABILITY_MAJOR => value.put(8),
         CAPABILITY_MINOR => value.put(0),
         // Real devices have pools, and cudarc picks its allocation calls by this.

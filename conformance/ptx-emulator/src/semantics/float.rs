@@ -62,6 +62,9 @@ instructions!(double, f64, f64::from_bits, f64_bits);
 
 /// Whether a relation holds for less, equal, greater and unordered operands.
 fn outcomes(relation: &str) -> Option<[bool; 4]> {
+    if relation == "nan" {
+        return Some([false, false, false, true]);
+    }
     let ordered = relation.strip_suffix('u').unwrap_or(relation);
     let [less, equal, greater] = match ordered {
         "eq" => [false, true, false],

@@ -44,6 +44,10 @@ fn arithmetic(name: &[&str], ty: Type) -> Option<Operation> {
                 ty.extend(a).wrapping_mul(ty.extend(b))
             })
         }
+        ["dp4a", "s32"] if sign == 1 << 31 => Operation::uniform(ty, |[a, b, sum]| {
+            let byte = |word: u64, index: u64| i64::from((word >> (8 * index)) as i8);
+            sum.wrapping_add_signed((0..4).map(|index| byte(a, index) * byte(b, index)).sum())
+        }),
         // Signed division is left out: the manual leaves its rounding to the machine.
         ["div"] if sign == 0 => Operation::uniform(ty, |[a, b]| a.checked_div(b).unwrap_or(0)),
         ["rem"] if sign == 0 => Operation::uniform(ty, |[a, b]| a.checked_rem(b).unwrap_or(0)),

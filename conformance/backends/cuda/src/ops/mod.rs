@@ -4,15 +4,15 @@ mod b93;
 mod casts;
 mod checkpoint;
 mod formats;
+mod gguf;
 mod quant;
 mod state;
 
-use bitexact_api::{BackendError, Case, Dtype, Element, bf16, f16};
+use bitexact_api::{BackendError, Case, Dtype, Element, Offer, bf16, f16};
 
-pub(crate) use self::formats::gguf_offer;
 use crate::call::{Call, VECTOR, Word};
 
-/// Checks a case's signature and starts its kernels.
+/// Checks a case's signature and queues its kernels.
 type Launch = fn(&Case, &mut Call) -> Launched;
 type Launched = Result<(), BackendError>;
 
@@ -38,14 +38,23 @@ pub(crate) const ALL: &[(&str, Launch)] = &[
     ("b93.dequantize", b93::dequantize),
     ("fp8.encode", formats::fp8_encode),
     ("fp8.decode", formats::fp8_decode),
-    ("gguf.quantize", formats::gguf_quantize),
-    ("gguf.dequantize", formats::gguf_dequantize),
+    ("gguf.quantize", gguf::quantize),
+    ("gguf.dequantize", gguf::dequantize),
+    ("gguf.matmul", gguf::matmul),
     ("mx.quantize", formats::mx_quantize),
     ("mx.dequantize", formats::mx_dequantize),
     ("quant.quantize", quant::quantize),
     ("quant.dequantize", quant::dequantize),
     ("quant.repack", quant::repack),
+    ("quant.matmul", quant::matmul),
 ];
+
+pub(crate) fn offers() -> Vec<Offer> {
+    [gguf::offers(), bitexact_api::quant::broad_offers(), quant::matmul_offers()].concat()
+}
+
+/// An attribute's values, with the numbers of a kernel's enum.
+type Choices = &'static [(&'static str, Word)];
 
 const WARP: usize = 32;
 const FINITE: &str = "a finite value";
@@ -61,4 +70,17 @@ fn x_to_y<T: Element>(
     let x = case.input::<T>("x")?;
     let buffers = [call.input(&x)?, call.output("y", dtype, x.shape)?, x.len() as Word];
     call.launch(kernel, x.len().div_ceil(VECTOR), &[&buffers, options].concat())
+}
+
+/// Queues a matmul kernel, whose last parameters are M, N and K. See `product.cuh`.
+fn multiply(
+    call: &mut Call,
+    kernel: &'static str,
+    arguments: &[Word],
+    extents: [usize; 3],
+) -> Launched {
+    const TILE: usize = 4;
+    let [m, n, _] = extents;
+    let arguments = [arguments, &extents.map(|extent| extent as Word)].concat();
+    call.launch(kernel, m.div_ceil(TILE) * n * WARP, &arguments)
 }

@@ -9,6 +9,8 @@ use crate::device::THREADS;
 
 /// The threads that share a row: `ROW_LANES` in `state.cuh`.
 const ROW_LANES: usize = 16;
+/// The same in `state_quantize_16_64`.
+const SPECIALISED_LANES: usize = 4;
 
 const SCALE: &str = "a finite scale that is not below zero";
 const NEW_SCALE: Rule = Rule::Per("stored values and their scales must be finite", "row");
@@ -39,12 +41,18 @@ pub(super) fn quantize(case: &Case, call: &mut Call) -> Launched {
     let layout = Layout::of(case)?;
     let (shape, state) = signature::state_rows(case)?;
     let rows = state.len() / STATE_WIDTH;
+    let (kernel, lanes, options) = match layout.int8 {
+        16 => ("state_quantize_16_64", SPECIALISED_LANES, vec![]),
+        int8 => ("state_quantize", ROW_LANES, vec![int8 as Word]),
+    };
     let arguments = [
         &[call.input(state)?][..],
         &packed_outputs(call, layout, shape)?,
-        &[rows as Word, layout.int8 as Word, call.refusal(&[NEW_SCALE])?],
+        &[rows as Word],
+        &options,
+        &[call.refusal(&[NEW_SCALE])?],
     ];
-    call.launch("state_quantize", rows * ROW_LANES, &arguments.concat())
+    call.launch(kernel, rows * lanes, &arguments.concat())
 }
 
 pub(super) fn decode(case: &Case, call: &mut Call) -> Launched {

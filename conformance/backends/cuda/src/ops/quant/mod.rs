@@ -1,12 +1,16 @@
 //! The ops that take a description of a format.
 
 mod description;
+mod matmul;
 
-use bitexact_api::quant::{Dequantize, Element, Grid, Quantize, Repack, Stored, Zero};
-use bitexact_api::{BackendError, Case, Tensor};
+use bitexact_api::quant::{
+    Dequantize, Element, Grid, Quantize, Repack, Stored, StoredInputs, Zero,
+};
+use bitexact_api::{BackendError, Case, Dtype, Tensor};
 use bytemuck::{Pod, bytes_of};
 
 use self::description::{Dialect, Format, Plane, float_type};
+pub(super) use self::matmul::{matmul, matmul_offers};
 use super::{Launched, WARP};
 use crate::call::{Call, VECTOR, Word};
 
@@ -44,11 +48,11 @@ fn pass_through(call: &mut Call, case: &Case, stored: &[Stored], name: &str) -> 
     Ok(target)
 }
 
-pub(super) fn dequantize(case: &Case, call: &mut Call) -> Launched {
-    let Dequantize { from, dtype, .. } = Dequantize::of(case)?;
-    let grid = &from.grid;
-    let blocks = grid.down * grid.across;
-    let format = describe(call, &Format::new(&from.format, grid)?)?;
+/// Puts a quantised tensor on the device, and reads each block's scale and zero. Gives the kernels'
+/// parameters `format`, `codes`, `affines` and `g_idx`.
+fn open(call: &mut Call, from: &StoredInputs) -> Result<[Word; 4], BackendError> {
+    let blocks = from.grid.down * from.grid.across;
+    let format = describe(call, &Format::new(&from.format, &from.grid)?)?;
     let affines = call.scratch(blocks * AFFINE_BYTES)?;
     let nested = from.nested.map_or([None; 3], |tensors| tensors.map(Some));
     let mut arguments = vec![format];
@@ -58,15 +62,19 @@ pub(super) fn dequantize(case: &Case, call: &mut Call) -> Launched {
     arguments.push(affines);
     call.launch("quant_read_blocks", blocks, &arguments)?;
 
-    let arguments = [
-        format,
-        call.input(from.codes.bytes())?,
-        affines,
-        from.g_idx.map_or(Ok(NULL), |g_idx| call.input(g_idx))?,
-        call.output("values", dtype, &from.shape)?,
-        float_type(dtype)?.into(),
-    ];
-    call.launch("quant_dequantize", grid.rows * grid.columns, &arguments)
+    let g_idx = from.g_idx.map_or(Ok(NULL), |g_idx| call.input(g_idx))?;
+    Ok([format, call.input(from.codes.bytes())?, affines, g_idx])
+}
+
+fn dequantize_into(call: &mut Call, from: &StoredInputs, values: Word, dtype: Dtype) -> Launched {
+    let arguments = [&open(call, from)?[..], &[values, float_type(dtype)?.into()]].concat();
+    call.launch("quant_dequantize", from.grid.rows * from.grid.columns, &arguments)
+}
+
+pub(super) fn dequantize(case: &Case, call: &mut Call) -> Launched {
+    let Dequantize { from, dtype, .. } = Dequantize::of(case)?;
+    let values = call.output("values", dtype, &from.shape)?;
+    dequantize_into(call, &from, values, dtype)
 }
 
 pub(super) fn repack(case: &Case, call: &mut Call) -> Launched {
