@@ -8,11 +8,13 @@ mod b93;
 mod basic;
 mod call;
 mod cuda;
+mod events;
 mod formats;
 mod quant;
 mod scan;
 mod state;
 
+use std::panic::{self, AssertUnwindSafe};
 use std::time::{Duration, Instant};
 
 use bitexact_api::{Backend, BackendError, Case, Info, Tensors, signature};
@@ -44,19 +46,36 @@ impl Torch {
         cuda::load().map(|()| Self { device: Device::Cuda(0) })
     }
 
-    /// Times `work`, with a GPU's queue empty before and after.
-    fn timed<T>(self, work: impl FnOnce() -> T) -> (T, Duration) {
-        let wait = || {
-            if let Device::Cuda(index) = self.device {
-                tch::Cuda::synchronize(index as i64);
+    /// Runs a case. Only with `is_timed` is a GPU's cache cleared, and the GPU's own clock used.
+    fn call(self, case: &Case, is_timed: bool) -> Result<(Tensors, Duration), BackendError> {
+        let (_, kernel) = kernels()
+            .find(|(op, _)| *op == case.op)
+            .ok_or_else(|| BackendError::unknown_op(case))?;
+        let _no_gradients = tch::no_grad_guard();
+        let case = &signature::widened(case);
+        let call = Call::new(case, self.device);
+        let (outputs, time) = match self.device {
+            Device::Cuda(index) if is_timed => events::time_cold(index, || kernel(&call))?,
+            _ => {
+                let start = Instant::now();
+                (kernel(&call), start.elapsed())
             }
         };
-        wait();
-        let start = Instant::now();
-        let result = work();
-        wait();
-        (result, start.elapsed())
+        drop(call);
+        Ok((outputs?.into_iter().map(call::Output::download).collect(), time))
     }
+}
+
+/// tch panics when a GPU is full. A case too large for the device says nothing about the kernels.
+fn declining_if_full<T>(work: impl FnOnce() -> Result<T, BackendError>) -> Result<T, BackendError> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        match payload.downcast_ref::<String>() {
+            Some(message) if message.contains("CUDA out of memory") => {
+                Err(BackendError::Unsupported("the device has no room for the case".to_owned()))
+            }
+            _ => panic::resume_unwind(payload),
+        }
+    })
 }
 
 impl Backend for Torch {
@@ -73,20 +92,12 @@ impl Backend for Torch {
     }
 
     fn run(&mut self, case: &Case) -> Result<Tensors, BackendError> {
-        Ok(self.run_timed(case)?.0)
+        Ok(declining_if_full(|| self.call(case, false))?.0)
     }
 
-    /// The time leaves out the copies to and from libtorch.
+    /// The time leaves out the copies to and from libtorch. A GPU is timed as `cuda` times it.
     fn run_timed(&mut self, case: &Case) -> Result<(Tensors, Duration), BackendError> {
-        let (_, kernel) = kernels()
-            .find(|(op, _)| *op == case.op)
-            .ok_or_else(|| BackendError::unknown_op(case))?;
-        let _no_gradients = tch::no_grad_guard();
-        let case = &signature::widened(case);
-        let call = Call::new(case, self.device);
-        let (outputs, time) = self.timed(|| kernel(&call));
-        drop(call);
-        Ok((outputs?.into_iter().map(call::Output::download).collect(), time))
+        declining_if_full(|| self.call(case, true))
     }
 
     fn set_threads(&mut self, threads: usize) {
@@ -94,10 +105,11 @@ impl Backend for Torch {
     }
 
     fn time_device_copy(&mut self, bytes: usize) -> Option<Result<Duration, BackendError>> {
-        self.device.is_cuda().then(|| {
-            let source = Tensor::zeros([bytes as i64], (Kind::Uint8, self.device));
-            let mut target = source.empty_like();
-            Ok(self.timed(|| target.copy_(&source)).1)
-        })
+        let Device::Cuda(index) = self.device else { return None };
+        Some(declining_if_full(|| {
+            let source = Tensor::ones([bytes as i64], (Kind::Uint8, self.device));
+            let mut target = source.zeros_like();
+            Ok(events::time_cold(index, || target.copy_(&source))?.1)
+        }))
     }
 }
