@@ -68,7 +68,8 @@ fn main() -> Result<()> {
     let mut session = BenchSession::open(&candidates()?, &suite, options)?;
 
     let mut failures = 0;
-    for benchmark in &session.benchmarks {
+    // Criterion takes too many samples for a workload of 1 GB, and would take them of the oracle too.
+    for benchmark in session.benchmarks.iter().filter(|benchmark| !benchmark.is_for_devices()) {
         let (prepared, name) =
             (benchmark.prepare()?, format!("{}/{}", benchmark.op(), benchmark.name()));
         let mut group = criterion.benchmark_group(&name);

@@ -61,21 +61,26 @@ impl Backend for Scripted {
     }
 
     fn time_device_copy(&mut self, bytes: usize) -> Option<Result<Duration, BackendError>> {
-        assert_eq!(2 * bytes, BYTES, "a copy reads and writes each byte");
+        // One byte only asks whether there is a device.
+        assert!(bytes == 1 || 2 * bytes == BYTES, "a copy reads and writes each byte");
         self.device_copy_micros.map(|micros| Ok(Duration::from_micros(micros)))
     }
 }
 
-fn bench(backends: &[Scripted]) -> (BenchResults, u8) {
+fn session(backends: &[Scripted], workload: &str) -> BenchSession {
     let candidate = |&backend: &Scripted| Candidate::new(backend.name, move || Ok(backend));
     let candidates: Vec<Candidate> = backends.iter().map(candidate).collect();
     let suite = Options { ops: vec![OP.to_owned()], ..Options::default() };
     let options = BenchOptions {
-        workloads: vec!["256x256".to_owned()],
+        workloads: vec![workload.to_owned()],
         time: Duration::ZERO,
         ..BenchOptions::default()
     };
-    let report = BenchSession::open(&candidates, &suite, options).unwrap().run().unwrap();
+    BenchSession::open(&candidates, &suite, options).unwrap()
+}
+
+fn bench(backends: &[Scripted]) -> (BenchResults, u8) {
+    let report = session(backends, "256x256").run().unwrap();
     (report.benchmarks.clone().unwrap(), report.exit_code())
 }
 
@@ -107,6 +112,14 @@ fn figures_follow_from_the_backends_own_times() {
     let row =
         "| cast.f32\\_to\\_bf16 | 256x256 | device | 8.00 µs | 49.2 | ±0% | 50.0 | 75% (device) |";
     assert!(results.to_markdown().contains(row), "{}", results.to_markdown());
+}
+
+#[test]
+fn a_workload_of_a_gigabyte_is_only_for_a_device() {
+    let device = Scripted { name: "device", device_copy_micros: Some(6), ..RIGHT };
+    let BenchSession { benchmarks, entrants, .. } = session(&[RIGHT, device], "*1GB");
+    let takers = entrants.iter().filter(|entrant| entrant.offers(&benchmarks[0]));
+    assert_eq!(Vec::from_iter(takers.map(|entrant| &entrant.name)), ["device"]);
 }
 
 #[test]

@@ -17,11 +17,19 @@ use crate::run::call;
 pub struct Benchmark {
     pub(super) op: &'static dyn Op,
     workload: Workload,
+    is_for_devices: bool,
 }
 
 impl Benchmark {
     pub(super) fn of(op: &'static dyn Op) -> impl Iterator<Item = Self> {
-        op.workloads().into_iter().map(move |workload| Self { op, workload })
+        let for_all = op.workloads().into_iter().map(|workload| (workload, false));
+        (for_all.chain(op.device_workload().map(|workload| (workload, true))))
+            .map(move |(workload, is_for_devices)| Self { op, workload, is_for_devices })
+    }
+
+    /// Whether it moves about 1 GB, and so is only for backends on a device.
+    pub fn is_for_devices(&self) -> bool {
+        self.is_for_devices
     }
 
     /// The op's name.

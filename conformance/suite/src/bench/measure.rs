@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use bitexact_api::{Backend, Tensors};
+use bitexact_api::{Backend, BackendError, Tensors};
 
 use super::conditions::settle_heap;
 use super::sampling::{HostCopy, ROUNDS, Samples};
@@ -35,8 +35,10 @@ impl Progress {
         let half = prepared.bytes() / 2;
         self.accept(last)?;
         if backend.time_device_copy(half).is_some() {
-            let failed =
-                |error| Outcome::Failed { reason: format!("a copy on its device failed: {error}") };
+            let failed = |error| match error {
+                BackendError::Unsupported(reason) => Outcome::NotTimed { reason },
+                _ => Outcome::Failed { reason: format!("a copy on its device failed: {error}") },
+            };
             self.device_copy
                 .take_turn(budget, || backend.time_device_copy(half).unwrap_or(Ok(Duration::ZERO)))
                 .map_err(failed)?;

@@ -3,6 +3,7 @@
 mod benchmark;
 mod conditions;
 mod measure;
+mod memory;
 mod sampling;
 mod session;
 

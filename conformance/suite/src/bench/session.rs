@@ -6,7 +6,7 @@ use bitexact_api::{Backend, Info};
 
 use super::conditions::{memory_is_recycled, processor};
 use super::measure::measure;
-use super::{BenchResults, Benchmark, Measurement, Outcome};
+use super::{BenchResults, Benchmark, Measurement, Outcome, memory};
 use crate::error::Error;
 use crate::interrupt::is_interrupted;
 use crate::op::Op;
@@ -62,6 +62,8 @@ pub struct Entrant {
     /// The backend, which has been given its threads.
     pub backend: Box<dyn Backend>,
     info: Info,
+    /// Whether it gets the workloads that are for devices.
+    is_on_device: bool,
     /// `None` for an emulated backend, which is neither checked nor timed.
     checked: Option<BackendReport>,
 }
@@ -69,7 +71,9 @@ pub struct Entrant {
 impl Entrant {
     /// Whether it lists the benchmark's op, and any attribute values that have to be offered.
     pub fn offers(&self, benchmark: &Benchmark) -> bool {
-        self.info.ops.iter().any(|op| op == benchmark.op()) && benchmark.is_meant_for(&self.info)
+        self.info.ops.iter().any(|op| op == benchmark.op())
+            && benchmark.is_meant_for(&self.info)
+            && (self.is_on_device || !benchmark.is_for_devices())
     }
 
     /// Why it may not be timed on the benchmark's op, if there is a reason.
@@ -84,6 +88,9 @@ impl Entrant {
                 counted(counts.failed, "case")
             );
             return Some(Outcome::Failed { reason });
+        }
+        if let Some(reason) = benchmark.is_for_devices().then(memory::shortage).flatten() {
+            return Some(Outcome::NotTimed { reason });
         }
         let is_checked = checked.op(benchmark.op()).is_some_and(OpReport::has_compared);
         let reason = "it passes no case of the quick level that has any elements".to_owned();
@@ -132,7 +139,9 @@ impl BenchSession {
                 backend.set_threads(options.threads);
                 let info = backend.info();
                 let name = checked.as_ref().map_or(&info.name, |checked| &checked.name).clone();
-                entrants.push(Entrant { name, backend, info, checked });
+                let is_on_device = benchmarks.iter().any(Benchmark::is_for_devices)
+                    && backend.time_device_copy(1).is_some();
+                entrants.push(Entrant { name, backend, info, is_on_device, checked });
             }
         }
         let names: Vec<&str> = entrants.iter().map(|entrant| entrant.name.as_str()).collect();

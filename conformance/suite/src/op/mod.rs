@@ -110,6 +110,14 @@ impl Workload {
         };
         shapes.into_iter().map(workload).collect()
     }
+
+    /// An [`Op::device_workload`] whose `input` is 0.8 GB of F32 weights. Its name ends in `1GB`.
+    pub(crate) fn gigabyte(label: &str, like: Case, input: &'static str, width: usize) -> Self {
+        const VALUES: usize = 12_288 * 16_384;
+        Self::new(&format!("{label}-1GB"), move |draw| {
+            like.clone().with_input(input, draw.tensor(&[VALUES / width, width], Draw::weight))
+        })
+    }
 }
 
 /// One transform: its meaning, its test cases, its contract and its known faults.
@@ -169,6 +177,12 @@ pub(crate) trait Op: Sync {
     /// The benchmark cases.
     fn workloads(&self) -> Vec<Workload> {
         Vec::new()
+    }
+
+    /// A benchmark case that moves about 1 GB, which is far more than a GPU's cache holds. It is only
+    /// for backends on a device.
+    fn device_workload(&self) -> Option<Workload> {
+        None
     }
 
     /// A case made from real weights for the one setting of `scope`, if that makes sense. The suite

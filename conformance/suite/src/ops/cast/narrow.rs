@@ -146,6 +146,10 @@ impl Op for Narrow {
         Workload::matrices(move |draw, shape| op.case(draw.tensor(shape, Draw::weight)))
     }
 
+    fn device_workload(&self) -> Option<Workload> {
+        Some(Workload::gigabyte("weights", Case::new(self.name()), "x", 16_384))
+    }
+
     fn on_weights(&self, _: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
         Some(self.case(weights.as_f32()).into())
     }

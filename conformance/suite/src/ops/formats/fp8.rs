@@ -203,6 +203,11 @@ impl Op for Encode {
         encodings(&Scope::usual(self)).workloads("format", floats(|draw, _| draw.normal()))
     }
 
+    fn device_workload(&self) -> Option<Workload> {
+        let like = Case::new(self.name()).with_attr("format", "e4m3fn");
+        Some(Workload::gigabyte("e4m3fn", like.with_attr("overflow", "nonfinite"), "x", 16_384))
+    }
+
     fn on_weights(&self, _: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
         Some(Case::new(self.name()).with_input("x", weights.as_f32()).into())
     }

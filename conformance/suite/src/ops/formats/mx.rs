@@ -260,6 +260,12 @@ impl Op for Quantize {
         recipes(&Scope::usual(self)).workloads("element", values(blocks::weights))
     }
 
+    fn device_workload(&self) -> Option<Workload> {
+        let like = Case::new(self.name()).with_attr("element", "e4m3");
+        let like = like.with_attr("scale_rule", "floor").with_attr("ties", "even");
+        Some(Workload::gigabyte("e4m3", like, "values", 16_384))
+    }
+
     fn on_weights(&self, _: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
         Some(Case::new(self.name()).with_input("values", weights.rows_of(BLOCK)?).into())
     }

@@ -310,6 +310,11 @@ impl Op for Quantize {
         BENCHMARK_ROWS.into_iter().map(workload).collect()
     }
 
+    fn device_workload(&self) -> Option<Workload> {
+        let like = Case::new(self.name()).with_attr("layout", "16_64_48");
+        Some(Workload::gigabyte("192-layers", like, "state", WIDTH))
+    }
+
     fn on_weights(&self, scope: &Scope, weights: &Weights, _: &mut Draw) -> Option<Trial> {
         Some(case(layouts(scope)[0], weights.rows_of(WIDTH)?).into())
     }
