@@ -41,6 +41,8 @@ def run(name: str, right: str = "", wrong: str = "") -> tuple[int, str]:
         "numpy_scan.py",
         pytest.param("torch_kernels.py", marks=pytest.mark.torch),
         pytest.param("triton_kernel.py", marks=pytest.mark.triton),
+        pytest.param("triton_quantize.py", marks=pytest.mark.triton),
+        pytest.param("triton_matmul.py", marks=pytest.mark.triton),
     ],
 )
 def test_an_example_conforms(name: str) -> None:
@@ -78,3 +80,8 @@ def test_triton_without_its_tail_mask_fails() -> None:
     code, text = run("triton_kernel.py", "to(tl.int16), mask=inside", "to(tl.int16)")
     assert code == 1
     assert "wrote past the end of buffer 1" in text
+
+
+@pytest.mark.triton
+def test_a_triton_matmul_that_reads_the_high_nibble_first_fails() -> None:
+    assert run("triton_matmul.py", "k % 8 * 4", "(7 - k % 8) * 4")[0] == 1
