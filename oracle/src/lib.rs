@@ -23,6 +23,7 @@ pub mod float;
 pub mod fp8;
 pub mod gguf;
 pub mod lens;
+pub mod matmul;
 pub mod mx;
 pub mod patch;
 pub mod quant;

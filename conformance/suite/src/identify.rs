@@ -14,7 +14,7 @@ use crate::interrupt::is_interrupted;
 use crate::judge::{Failed, Verdict, judge};
 use crate::offer::{self, Offered};
 use crate::op::signature::bare;
-use crate::op::{Answer, Op, Trial, with_attrs};
+use crate::op::{Answer, Op, PRECISION, Trial, with_attrs};
 use crate::ops::select_ops;
 use crate::progress::Progress;
 use crate::report::{Failure, SCHEMA_VERSION};
@@ -153,9 +153,32 @@ fn learnt(cases: &Cases, backend: &mut dyn Backend) -> Option<Finding> {
     })
 }
 
+/// Whether an op has probes, and takes a kernel's own word for its precision.
+fn is_measured(offered: &Offered) -> bool {
+    offered.op.signature().attrs.iter().any(|attr| attr.name == PRECISION)
+}
+
+/// For such an op: whether each setting keeps its contract, and what the probes show.
+fn measured(offered: &Offered, backend: &mut dyn Backend) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for setting in offered.settings() {
+        let cases = Cases::new(offered.only(&setting));
+        let Some(mut finding) = learnt(&cases, backend) else { continue };
+        let kernel = &mut |case: &Case| call_inside(offered, backend, case);
+        finding.variant = part(offered.op, &setting, false);
+        finding.asked = vec![Map::new()];
+        finding.notes.extend(offered.op.measure(&cases.scopes[0], kernel));
+        findings.push(finding);
+    }
+    findings
+}
+
 fn findings_of(offered: Offered, backend: &mut dyn Backend) -> Vec<Finding> {
     if offered.op.learner(&[]).is_some() {
         return learnt(&Cases::new(offered), backend).into_iter().collect();
+    }
+    if is_measured(&offered) {
+        return measured(&offered, backend);
     }
     let (op, mut findings) = (offered.op, Vec::<Finding>::new());
     // It may follow a dialect that it does not offer.
@@ -216,7 +239,9 @@ pub fn identify(candidate: &Candidate, globs: &[String]) -> Result<Identificatio
         offer::of_backend(&info).map_err(|reason| Error(format!("{}: {reason}", info.name)))?;
     offers.retain(|offered| selected.iter().any(|op| op.name() == offered.op.name()));
     let has_dialects = |offered: &Offered| {
-        offered.op.signature().dialects().next().is_some() || offered.op.learner(&[]).is_some()
+        offered.op.signature().dialects().next().is_some()
+            || offered.op.learner(&[]).is_some()
+            || is_measured(offered)
     };
     if globs.is_empty() && offers.iter().any(has_dialects) {
         offers.retain(has_dialects);

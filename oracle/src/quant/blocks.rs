@@ -44,6 +44,11 @@ impl Blocks {
         self.shape
     }
 
+    /// The rows and columns of a whole block.
+    pub fn block(&self) -> [usize; 2] {
+        self.block
+    }
+
     /// The rows and columns of blocks.
     pub fn counts(&self) -> [usize; 2] {
         self.counts

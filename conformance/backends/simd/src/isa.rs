@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use bytemuck::Pod;
-use fearless_simd::{f32x8, i8x32, i32x8, prelude::*};
+use fearless_simd::{f32x8, i8x32, i32x8, prelude::*, u8x32};
 
 use crate::lanes::{BLOCK, INFINITY, magnitude};
 
@@ -100,6 +100,22 @@ pub(crate) trait Isa: Simd {
         *a.saturating_narrow(b).narrow(c.saturating_narrow(d)).cast_unsigned()
     }
 
+    /// The products of 16 bytes and 16 shorts, added in neighbouring pairs.
+    #[inline(always)]
+    fn dot_i8(self, w: &[i8; 16], x: &[i16; 16]) -> i32x8<Self> {
+        let product = |at: usize| i32::from(w[at]) * i32::from(x[at]);
+        i32x8::from_fn(self, |lane| product(2 * lane) + product(2 * lane + 1))
+    }
+
+    /// The products of nibbles and bytes, added in neighbouring fours and multiplied by `factor`.
+    #[inline(always)]
+    fn dot_u4(self, w: u8x32<Self>, x: &[i8; BLOCK], factor: i16) -> i32x8<Self> {
+        let product = |at: usize| i32::from(w[at]) * i32::from(x[at]);
+        i32x8::from_fn(self, |lane| {
+            (4 * lane..4 * lane + 4).map(product).sum::<i32>() * i32::from(factor)
+        })
+    }
+
     /// Asks for the cache line at an address, which need not be valid.
     #[inline(always)]
     fn prefetch<T>(self, _address: *const T) {}
@@ -171,7 +187,7 @@ mod avx2 {
     use std::arch::x86_64::*;
 
     use bytemuck::{Pod, cast};
-    use fearless_simd::{Avx2, f32x8, i8x32, i32x8, prelude::*};
+    use fearless_simd::{Avx2, f32x8, i8x32, i32x8, prelude::*, u8x32};
 
     /// Packing works within each half of a vector. One shuffle puts right two rounds of it.
     #[inline(always)]
@@ -308,6 +324,24 @@ mod avx2 {
                 )
             };
             cast(in_order(self, packed))
+        }
+
+        #[inline(always)]
+        fn dot_i8(self, w: &[i8; 16], x: &[i16; 16]) -> i32x8<Self> {
+            // SAFETY: the token proves that the processor has AVX2.
+            unsafe { _mm256_madd_epi16(_mm256_cvtepi8_epi16(cast(*w)), cast(*x)) }.simd_into(self)
+        }
+
+        #[inline(always)]
+        fn dot_u4(self, w: u8x32<Self>, x: &[i8; 32], factor: i16) -> i32x8<Self> {
+            // SAFETY: the token proves that the processor has AVX2. Nibbles cannot saturate a pair.
+            unsafe {
+                _mm256_madd_epi16(
+                    _mm256_maddubs_epi16(w.into(), cast(*x)),
+                    _mm256_set1_epi16(factor),
+                )
+            }
+            .simd_into(self)
         }
 
         #[inline(always)]

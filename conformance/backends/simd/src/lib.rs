@@ -2,7 +2,8 @@
 //!
 //! [`Kernels`] is a plain slice API. Each method writes into slices that the caller owns, so a
 //! large tensor can be streamed through in chunks. Slices need no more than their natural
-//! alignment, and the results do not depend on the instruction set or the number of threads.
+//! alignment, and the results do not depend on the instruction set or the number of threads,
+//! apart from which NaN a dequantiser gives.
 //! [`SimdBackend`] offers the same kernels to the conformance suite.
 //!
 //! ```
@@ -24,6 +25,7 @@ mod isa;
 mod kernels;
 mod lanes;
 mod lens;
+mod matmul;
 mod quant;
 mod state;
 mod table;

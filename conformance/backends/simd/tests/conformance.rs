@@ -10,6 +10,18 @@ use bitexact_suite::Harness;
 /// with misaligned ones. They must all agree, so that the oracle need answer only once.
 struct EveryWay(Vec<Kernels>);
 
+type Answer = Result<Tensors, BackendError>;
+
+/// Which of two NaNs a dequantiser's product keeps depends on the compiler's order of operands.
+fn agree(case: &Case, first: &Answer, second: &Answer) -> bool {
+    fn values(answer: &Answer) -> Option<&[f32]> {
+        answer.as_ref().ok()?.get("values")?.values()
+    }
+    let is_same = |(a, b): (&f32, &f32)| a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan();
+    let both = values(first).zip(values(second)).filter(|_| case.op.ends_with(".dequantize"));
+    first == second || both.is_some_and(|(a, b)| a.len() == b.len() && a.iter().zip(b).all(is_same))
+}
+
 impl Backend for EveryWay {
     fn info(&self) -> Info {
         SimdBackend::default().info()
@@ -21,7 +33,11 @@ impl Backend for EveryWay {
             for (threads, view) in [(1, None), (3, Some(View::Offset))] {
                 let mut case = case.clone();
                 case.view = view;
-                if SimdBackend::new(kernels.with_threads(threads)).run(&case) != answer {
+                if !agree(
+                    &case,
+                    &SimdBackend::new(kernels.with_threads(threads)).run(&case),
+                    &answer,
+                ) {
                     let set = kernels.instruction_set();
                     return Err(BackendError::Error(format!(
                         "{set} gives another answer, with {threads} threads and the view {view:?}"

@@ -66,8 +66,9 @@ impl Backend for Torch {
         let info = Info::new(name, kernels().map(|&(op, _)| op))
             .with_version("libtorch 2.11.0")
             .with_device(device)
-            .with_offers([formats::gguf_offer()])
+            .with_offers(formats::gguf_offers())
             .with_offers(bitexact_api::quant::broad_offers())
+            .with_offers(bitexact_api::matmul::broad_offers())
             .validating();
         signature::taking_halves(info)
     }

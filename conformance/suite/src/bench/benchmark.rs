@@ -2,16 +2,30 @@
 
 use std::time::Duration;
 
-use bitexact_api::{Backend, BackendError, Case, Info, Tensors};
+use bitexact_api::{Attrs, Backend, BackendError, Case, Info, Tensors};
+use serde_json::Value;
 
 use super::Outcome;
 use crate::error::Error;
 use crate::judge::{self, Verdict};
-use crate::offer;
-use crate::op::{Draw, Op, Trial, Workload};
+use crate::offer::{self, Offered};
+use crate::op::{Draw, Op, PRECISION, Trial, Workload};
 use crate::ops;
 use crate::ops::op_names;
 use crate::run::call;
+
+/// The most settings of a backend's own that get workloads.
+const OWN_SETTINGS: usize = 4;
+
+/// The attributes with another declaration of precision, or with none.
+fn declaring(attrs: &Attrs, precision: Option<&Value>) -> Attrs {
+    let mut changed = Attrs::default();
+    let others = attrs.iter().filter(|(name, _)| *name != PRECISION);
+    for (name, value) in others.chain(precision.map(|value| (PRECISION, value))) {
+        changed.set(name, value.clone());
+    }
+    changed
+}
 
 /// One workload of one op. Its data is made by [`Benchmark::prepare`], because it may be large.
 pub struct Benchmark {
@@ -39,7 +53,23 @@ impl Benchmark {
         let Some(setting) = &self.workload.setting else { return true };
         let offers = offer::of_backend(info).unwrap_or_default();
         let own = offers.iter().find(|offered| offered.op.name() == self.op());
-        own.is_some_and(|offered| offered.settings().contains(setting))
+        let settings = own.map(Offered::settings).unwrap_or_default();
+        settings.iter().any(|own| declaring(own, None) == declaring(setting, None))
+    }
+
+    /// Workloads in a backend's own settings, for each op on which it takes none of the usual ones.
+    pub(super) fn fitted_to(info: &Info) -> Vec<Self> {
+        let mut benchmarks = Vec::new();
+        for offered in offer::of_backend(info).unwrap_or_default() {
+            let op = offered.op;
+            if !Self::of(op).any(|usual| usual.is_meant_for(info)) {
+                let settings = offered.settings().into_iter().take(OWN_SETTINGS);
+                let scopes = settings.map(|setting| offered.scopes_of(&setting).remove(0));
+                let workloads = scopes.flat_map(|scope| op.workloads_for(&scope));
+                benchmarks.extend(workloads.map(|workload| Self { op, workload }));
+            }
+        }
+        benchmarks
     }
 
     /// Makes the case, which is the same in every run, and the oracle's answer.
@@ -73,6 +103,10 @@ impl Prepared {
         self.op.traffic(self.case(), &self.expected)
     }
 
+    pub(super) fn operations(&self) -> Option<u64> {
+        self.op.operations(self.case())
+    }
+
     /// One timed call whose outputs are then judged.
     pub fn check(&self, backend: &mut dyn Backend) -> Result<(), Outcome> {
         let offered = self.as_offered_by(&backend.info())?;
@@ -83,7 +117,16 @@ impl Prepared {
     pub(super) fn as_offered_by(&self, info: &Info) -> Result<Self, Outcome> {
         let offers = offer::of_backend(info).map_err(|reason| Outcome::NotTimed { reason })?;
         let own = offers.iter().find(|offered| offered.op.name() == self.op.name());
-        let trial = own.and_then(|offered| offered.admitted(self.trial.clone()));
+        let as_declared = |offered: &Offered| {
+            offered.settings().iter().find_map(|setting| {
+                let mut case = self.case().clone();
+                case.attrs = declaring(&case.attrs, setting.get(PRECISION));
+                let is_other = case.attrs != self.case().attrs;
+                is_other.then(|| offered.admitted(self.trial.with_case(case)))?
+            })
+        };
+        let trial =
+            own.and_then(|own| own.admitted(self.trial.clone()).or_else(|| as_declared(own)));
         let reason = "the workload is outside its offer".to_owned();
         Ok(Self {
             trial: trial.ok_or(Outcome::NotTimed { reason })?,

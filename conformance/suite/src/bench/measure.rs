@@ -64,6 +64,7 @@ impl Progress {
         Ok(Speed {
             time,
             gb_per_s,
+            gop_per_s: self.prepared.operations().map(|count| count as f64 / time.median / 1e9),
             speedups,
             copy_gb_per_s,
             copy_share: gb_per_s / copy_gb_per_s,

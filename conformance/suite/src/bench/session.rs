@@ -109,8 +109,20 @@ impl BenchSession {
         suite: &Options,
         options: BenchOptions,
     ) -> Result<Self, Error> {
-        let benchmarks = select(&suite.ops, &options.workloads)?;
+        let mut benchmarks = select(&suite.ops, &options.workloads)?;
         let opened: Vec<_> = candidates.iter().map(Candidate::open).collect();
+        for own in opened.iter().flatten().flat_map(|backend| Benchmark::fitted_to(&backend.info()))
+        {
+            let globs = &options.workloads;
+            let is_wanted =
+                globs.is_empty() || globs.iter().any(|glob| glob_matches(glob, own.name()));
+            let is_new =
+                benchmarks.iter().all(|old| (old.op(), old.name()) != (own.op(), own.name()));
+            let last_of_op = benchmarks.iter().rposition(|old| old.op() == own.op());
+            if let Some(last) = last_of_op.filter(|_| is_wanted && is_new) {
+                benchmarks.insert(last + 1, own);
+            }
+        }
         let is_emulated = |opened: &Result<Box<dyn Backend>, String>| {
             opened.as_ref().is_ok_and(|backend| backend.info().emulated)
         };

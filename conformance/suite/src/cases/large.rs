@@ -77,8 +77,8 @@ fn within_ceiling(op: &dyn Op, limits: &Limits, source: &Case, level: Level) -> 
     if is_matrix(op) {
         let values: usize = op.shape(source)?.iter().product();
         let outputs = op.oracle(source).ok()?;
-        let sizes =
-            source.inputs.iter().chain(outputs.iter()).map(|(_, tensor)| tensor.bytes().len());
+        let tensors = source.inputs.iter().chain(outputs.iter()).map(|(_, tensor)| tensor);
+        let sizes = tensors.filter(|tensor| tensor.len() > 1).map(|tensor| tensor.bytes().len());
         // A small source has much that does not grow with it, and no value takes more than two words.
         let bytes_per_value = (sizes.sum::<usize>() / values.max(1)).clamp(1, 16);
         let ceiling = Bound { most: byte_ceiling(level) / bytes_per_value, ..Bound::ANY };

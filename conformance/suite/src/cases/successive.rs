@@ -43,7 +43,7 @@ fn trial(cases: &Cases, index: usize, draw: &mut Draw) -> Option<Trial> {
     (0..TRIES).find_map(|attempt| {
         let case = match inputs.get(index / TRIALS_EACH) {
             Some(input) if attempt < TRIES / 2 => {
-                with_swap(&first.case, input, index % 4 > 0, draw)?
+                with_swap(&first.case, input, !index.is_multiple_of(4), draw)?
             }
             Some(input) => with_flip(&first.case, input, draw)?,
             None => with_attrs(&first.case, &choices[draw.below(choices.len())].setting),

@@ -101,6 +101,14 @@ impl Offered {
         wider
     }
 
+    /// The same offer for one of its settings.
+    pub(crate) fn only(&self, setting: &Attrs) -> Self {
+        let mut narrower = self.clone();
+        narrower.entries.retain(|entry| entry.settings.contains(setting));
+        narrower.entries.iter_mut().for_each(|entry| entry.settings = vec![setting.clone()]);
+        narrower
+    }
+
     /// A scope for each dtype that one setting is offered in.
     pub(crate) fn scopes_of(&self, setting: &Attrs) -> Vec<Scope> {
         let entries = self.entries.iter().filter(|entry| entry.settings.contains(setting));

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use bitexact_api::{Attrs, Case};
 
+use super::verdict::Verdict;
 use super::{Kernel, Trial};
-use crate::judge::Verdict;
 
 /// The attribute that holds what has been inferred of a kernel.
 pub(crate) const INFERRED: &str = "inferred";

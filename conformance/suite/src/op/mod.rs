@@ -39,6 +39,9 @@ pub(crate) use self::trial::{Contract, Law, OwnContract, Trial};
 pub(crate) use self::variant::Variant;
 use self::verdict::{Failed, Verdict};
 
+/// The attribute in which a kernel declares its own arithmetic. It changes no right answer.
+pub(crate) const PRECISION: &str = "precision";
+
 /// Outputs, or the reason why there are none.
 pub(crate) type Answer = Result<Tensors, BackendError>;
 
@@ -171,6 +174,16 @@ pub(crate) trait Op: Sync {
         Vec::new()
     }
 
+    /// Benchmark cases for the one setting of `scope`, for a backend that takes none of the others.
+    fn workloads_for(&self, _scope: &Scope) -> Vec<Workload> {
+        Vec::new()
+    }
+
+    /// The arithmetic operations in a case, if its speed is given in those too.
+    fn operations(&self, _case: &Case) -> Option<u64> {
+        None
+    }
+
     /// A case made from real weights for the one setting of `scope`, if that makes sense. The suite
     /// sets that setting's attributes afterwards, and the oracle may refuse the case.
     fn on_weights(&self, _scope: &Scope, _weights: &Weights, _draw: &mut Draw) -> Option<Trial> {
@@ -257,6 +270,16 @@ pub(crate) trait Op: Sync {
     /// What a failure shows before it is shrunk, in the op's own terms, such as a misread field.
     fn remarks(&self, _failed: &Failed) -> Vec<String> {
         Vec::new()
+    }
+
+    /// Where the mistake behind a shrunk failure lies, from further calls of the kernel.
+    fn locate(&self, _failed: &Failed, _kernel: &mut Kernel<'_>) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// What probes show of a kernel in the one setting of `scope`. It is no verdict.
+    fn measure(&self, _scope: &Scope, _kernel: &mut Kernel<'_>) -> Option<String> {
+        None
     }
 
     /// The ways to make a case smaller. Candidates that the oracle refuses are dropped.

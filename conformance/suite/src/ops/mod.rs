@@ -8,6 +8,7 @@ mod formats;
 mod gguf;
 mod invalid;
 mod lens;
+mod matmul;
 mod patch;
 mod quant;
 mod scan;
@@ -38,6 +39,7 @@ pub(crate) fn all() -> &'static [&'static dyn Op] {
             gguf::OPS,
             formats::MX_OPS,
             quant::OPS,
+            matmul::OPS,
             file::OPS,
         ]
         .concat()

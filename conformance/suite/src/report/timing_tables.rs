@@ -46,6 +46,8 @@ impl BenchResults {
         let header =
             ["Op", "Workload", "Backend", "Time", "GB/s", "Spread"].map(str::to_owned).into_iter();
         let header = header.chain(baselines.iter().map(|name| format!("× {}", escape(name))));
+        let has_operations = self.timed().any(|(_, speed)| speed.gop_per_s.is_some());
+        let header = header.chain(has_operations.then(|| "Gop/s".to_owned()));
         let row = |(entry, speed): (&Measurement, &Speed)| {
             let mut row =
                 Vec::from([&entry.op, &entry.workload, &entry.backend].map(|text| escape(text)));
@@ -55,6 +57,7 @@ impl BenchResults {
             row.extend(
                 speedups.map(|speedup| speedup.map_or("-".to_owned(), |&speedup| figure(speedup))),
             );
+            row.extend(has_operations.then(|| speed.gop_per_s.map_or("-".to_owned(), figure)));
             let memory = if speed.on_device { " (device)" } else { "" };
             row.push(format!("{:.0}%{memory}", 100.0 * speed.copy_share));
             row

@@ -92,6 +92,10 @@ pub struct Speed {
     pub time: Timing,
     /// Bytes read and written in the median time, in units of 10^9 a second.
     pub gb_per_s: f64,
+    /// For a matmul, its multiplications and additions in the same units. `gb_per_s` then counts
+    /// only the weights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gop_per_s: Option<f64>,
     /// How many times faster it was than each baseline that was timed on the same workload.
     pub speedups: BTreeMap<String, f64>,
     /// The bandwidth of a copy that moves as many bytes, in the memory that the kernel uses.

@@ -147,7 +147,9 @@ impl Blocks {
             return Ok(Some((whole, own[0] * own[1])));
         }
         // The suite's own reshaping would make up new blocks, so the file is asked again.
-        let Some(&[rows, columns]) = op.fit(&whole, &own, &scope.limits, draw).as_deref() else {
+        let width = scope.limits.bound("columns").nearest(own[1]).unwrap_or(own[1]);
+        let fitted = op.fit(&whole, &[own[0], width], &scope.limits, draw);
+        let Some(&[rows, columns]) = fitted.as_deref() else {
             return Ok(None);
         };
         Ok(read([rows, columns])?.map(|case| (case, rows.min(own[0]) * columns.min(own[1]))))

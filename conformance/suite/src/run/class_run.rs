@@ -205,7 +205,7 @@ impl ClassRun<'_> {
         let (made, ready) = mpsc::sync_channel(0);
         thread::scope(|scope| {
             scope.spawn(move || {
-                std::iter::from_fn(|| self.next()).try_for_each(|next| made.send(next)).is_ok()
+                std::iter::from_fn(|| self.next()).all(|next| made.send(next).is_ok())
             });
             ready.into_iter().for_each(|next| self.take(next, backend));
         });

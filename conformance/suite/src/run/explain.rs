@@ -24,6 +24,9 @@ use crate::{case_file, disk, text};
 /// that much has been spent.
 const SHRINK_TIME: Duration = Duration::from_secs(6);
 
+/// After this long, no further failure of an op is located.
+const LOCATE_TIME: Duration = Duration::from_secs(6);
+
 /// The largest input that is saved as a counterexample.
 const SAVED_BYTES: usize = 1 << 28;
 
@@ -159,6 +162,7 @@ pub(super) fn explain_failures(
         outcomes.iter().flat_map(|outcome| outcome.passed_with.iter().cloned()).collect();
     let known = diagnose::known_faults(op);
     let mut problems = Vec::new();
+    let started = Instant::now();
     for (Example { class, is_main, original, smallest, is_lost }, named) in
         examples.iter().zip(named)
     {
@@ -179,6 +183,9 @@ pub(super) fn explain_failures(
                     diagnose::describe(&cases.offered, smallest, &symptoms, &passed_with, kernel);
                 failure.pattern.extend(shared);
             }
+        }
+        if shrinks && *is_main && !is_lost && started.elapsed() < LOCATE_TIME {
+            failure.pattern.splice(..0, op.locate(smallest, kernel));
         }
         let is_saved = (report.counts.failed > 0 || options.saves_expected_failures)
             && input_bytes(&smallest.trial.case) <= SAVED_BYTES

@@ -33,9 +33,10 @@ fn the_oracle_passes_every_small_trial_and_none_is_void() {
             }
             // Inside the widest offer nothing is left out, but a change to a case may not show.
             let is_whole = made == class.count(Level::Quick) || class.name == SUCCESSIVE;
-            // No one offer holds the vectors of every described format, nor a format that is invalid.
+            // No one offer holds the vectors of every format, nor a format that is invalid.
+            let is_described = op.name().starts_with("quant.") || op.name().ends_with(".matmul");
             let is_open =
-                op.name().starts_with("quant.") && ["golden", "invalid"].contains(&&*class.name);
+                made > 0 && class.name == "invalid" || is_described && class.name == "golden";
             assert!(
                 is_whole || is_open,
                 "{} {}: {made} of {}",

@@ -43,6 +43,11 @@ fn every_op_gets_every_kind_of_shape_that_it_can_have() {
         let form = op.signature().form;
         match form {
             Form::Axes(["elements"]) => return has("a file of megabytes", &|_, len| len > 1 << 21),
+            Form::Axes(["m", ..]) => {
+                has("a real layer", &|shape, _| *shape == [1, 4096, 4096]);
+                has("many columns", &|shape, _| shape[1] > 65_536);
+                return has("many rows", &|shape, _| shape[0] > 65_536);
+            }
             Form::Axes(_) => {
                 has("real heads", &|shape, _| shape[2] >= 128 && shape[3] >= 64);
                 has("long and wide", &|shape, _| shape[1] >= 300 && shape[3] >= 64);

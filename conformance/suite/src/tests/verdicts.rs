@@ -106,11 +106,7 @@ fn checked_run(conduct: Conduct, options: &Options) -> Report {
     }
     // A shard's search for a case that is answered may meet more than it reports.
     if options.shard.is_none_or(|shard| shard.count == 1) {
-        assert_eq!(
-            report.complete,
-            declines == 0 && given > 0 || code == 1 && declines == 0,
-            "{text}"
-        );
+        assert_eq!(report.complete, declines == 0 && (given > 0 || code == 1), "{text}");
         assert!(misdeeds == 0 || code == 1 || !options.expectations.entries.is_empty(), "{text}");
     }
     report

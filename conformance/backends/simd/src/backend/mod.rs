@@ -3,6 +3,7 @@
 mod b93;
 mod casts;
 mod formats;
+mod matmul;
 mod memory;
 mod quant;
 mod state;
@@ -19,7 +20,7 @@ type Answer = Result<Tensors, BackendError>;
 type Op = (&'static str, fn(&Request) -> Answer);
 
 fn ops() -> impl Iterator<Item = &'static Op> {
-    [casts::OPS, state::OPS, b93::OPS, formats::OPS, quant::OPS].into_iter().flatten()
+    [casts::OPS, state::OPS, b93::OPS, formats::OPS, quant::OPS, matmul::OPS].into_iter().flatten()
 }
 
 /// The `simd` backend. It offers every op and dialect, and refuses invalid input.
@@ -44,6 +45,7 @@ impl Backend for SimdBackend {
             .with_device(format!("CPU ({})", self.kernels.instruction_set()))
             .with_offers([gguf::reads(gguf::Type::ALL.iter().copied())])
             .with_offers(bitexact_api::quant::broad_offers())
+            .with_offers(bitexact_api::matmul::broad_offers())
             .validating();
         signature::taking_halves(info)
     }

@@ -11,7 +11,16 @@ pub(super) const OPS: &[Op] =
     &[("quant.quantize", quantize), ("quant.dequantize", dequantize), ("quant.repack", repack)];
 
 fn quantized<'a>(case: &'a Case, from: &'a StoredInputs) -> Result<Quantized<'a>> {
-    Quantized::new(&from.format, &from.shape, |name| case.inputs.get(name).map(Tensor::bytes))
+    with_prefix(case, from, "")
+}
+
+pub(super) fn with_prefix<'a>(
+    case: &'a Case,
+    from: &'a StoredInputs,
+    prefix: &str,
+) -> Result<Quantized<'a>> {
+    let bytes = |name: &str| case.inputs.get(&format!("{prefix}{name}")).map(Tensor::bytes);
+    Quantized::new(&from.format, &from.shape, bytes)
 }
 
 fn quantize(Request { case, kernels, .. }: &Request) -> Answer {

@@ -16,9 +16,9 @@ use crate::{KernelError, Kernels};
 /// A quantised tensor as it is stored. It borrows little-endian bytes, at any alignment.
 #[derive(Clone, Debug)]
 pub struct Quantized<'a> {
-    pub(super) format: &'a Format,
-    pub(super) shape: Vec<usize>,
-    pub(super) grid: Grid,
+    pub(crate) format: &'a Format,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) grid: Grid,
     pub(super) planes: Planes<'a>,
     pub(super) g_idx: Option<Vec<i32>>,
     tensors: Vec<(&'static str, &'a [u8])>,
@@ -53,8 +53,28 @@ impl<'a> Quantized<'a> {
     }
 
     /// The tensor of this name, which is empty if the format has none.
-    pub(super) fn bytes(&self, name: &str) -> &'a [u8] {
+    pub(crate) fn bytes(&self, name: &str) -> &'a [u8] {
         self.tensors.iter().find(|(known, _)| *known == name).map_or(&[], |(_, bytes)| bytes)
+    }
+
+    /// Calls `each` with every row's number, and its blocks' scales and zero points or biases.
+    pub(crate) fn each_rows_blocks(
+        &self,
+        kernels: &Kernels,
+        rows: Range<usize>,
+        mut each: impl FnMut(usize, &[f32], &[f32]),
+    ) {
+        let groups = Groups::new(&self.grid, None, 0..self.grid.columns);
+        let mut reader = self.blocks(kernels, &groups, rows.clone());
+        for row in rows {
+            let down = row / self.grid.block_rows;
+            reader.read_scales(kernels, down, groups.blocks.clone());
+            if self.format.has_zeros() {
+                reader.read_zeros(kernels, down, groups.blocks.clone());
+            }
+            let across = self.grid.across;
+            each(row, &reader.scales.blocks[..across], &reader.zeros.blocks[..across]);
+        }
     }
 
     /// The blocks' scales and zeros for these rows of values.

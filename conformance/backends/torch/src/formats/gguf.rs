@@ -2,6 +2,7 @@
 
 use bitexact_api::Offer;
 use bitexact_api::gguf::{self, Type};
+use bitexact_api::matmul::GgufMatmul;
 use tch::{Kind, Tensor};
 
 use super::super_blocks::{self, half_at};
@@ -94,8 +95,18 @@ const READERS: [(Type, Reader); 6] = [
     (Type::Iq4Xs, super_blocks::iq4_xs),
 ];
 
-pub(crate) fn offer() -> Offer {
-    gguf::reads(READERS.map(|(stored, _)| stored))
+pub(crate) fn offers() -> [Offer; 2] {
+    let types = READERS.map(|(stored, _)| stored);
+    let matmul = Offer::new("gguf.matmul").with_attr("type", types.map(Type::name));
+    [gguf::reads(types), matmul.with_attr("precision", ["tight"])]
+}
+
+pub(super) fn matmul(call: &Call<'_>) -> Result<Vec<Output>> {
+    let read =
+        call.case.attrs.choice("type", &READERS.map(|(stored, read)| (stored.name(), read)))?;
+    let GgufMatmul { stored, extents: [_, n, k], .. } = GgufMatmul::of(call.case)?;
+    let weights = read(&in_rows(&call["blocks"], stored.block_bytes())).reshape(extents(&[n, k]));
+    Ok(vec![output::<f32>("y", call["x"].matmul(&weights.tr()))])
 }
 
 pub(super) fn dequantize(call: &Call<'_>) -> Result<Vec<Output>> {

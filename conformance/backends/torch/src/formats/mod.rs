@@ -7,7 +7,7 @@ mod super_blocks;
 
 use tch::Tensor;
 
-pub(crate) use self::gguf::offer as gguf_offer;
+pub(crate) use self::gguf::offers as gguf_offers;
 use crate::call::Kernel;
 
 pub(crate) const OPS: &[(&str, Kernel)] = &[
@@ -15,6 +15,7 @@ pub(crate) const OPS: &[(&str, Kernel)] = &[
     ("fp8.decode", fp8::decode),
     ("gguf.quantize", gguf::quantize),
     ("gguf.dequantize", gguf::dequantize),
+    ("gguf.matmul", gguf::matmul),
     ("mx.quantize", mx::quantize),
     ("mx.dequantize", mx::dequantize),
 ];

@@ -7,6 +7,7 @@ mod blocks;
 mod dialect;
 mod element;
 mod layout;
+mod matmul;
 mod quantize;
 mod read;
 
@@ -20,6 +21,7 @@ pub(crate) const OPS: &[(&str, Kernel)] = &[
     ("quant.quantize", quantize::quantize),
     ("quant.dequantize", read::dequantize),
     ("quant.repack", read::repack),
+    ("quant.matmul", matmul::matmul),
 ];
 
 fn kind_of(dtype: Dtype) -> Kind {

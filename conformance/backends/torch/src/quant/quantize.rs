@@ -73,7 +73,7 @@ fn largest_magnitude(low: &Tensor, high: &Tensor) -> Tensor {
 fn given(call: &Call<'_>, case: &Quantize, recipe: &Recipe) -> PerBlock {
     let Quantize { format, grid, .. } = case;
     let scales = scale_values(format.scale, &Plane::scales(format, grid).unpack(&call["scales"]));
-    PerBlock { factor: recipe.factor(&scales, &scales), zero: read::zeros(call, format, grid) }
+    PerBlock { factor: recipe.factor(&scales, &scales), zero: read::zeros(call, format, grid, "") }
 }
 
 fn chosen(case: &Quantize, recipe: &Recipe, choice: Choice) -> (PerBlock, Slots) {

@@ -13,18 +13,29 @@ use crate::call::{Call, Output, Result};
 
 pub(super) fn dequantize(call: &Call<'_>) -> Result<Vec<Output>> {
     let Dequantize { from, dtype, .. } = Dequantize::of(call.case)?;
-    let StoredInputs { format, grid, shape, .. } = &from;
+    let values = values(call, &from, "").to_kind(kind_of(dtype));
+    Ok(vec![typed_output("values", dtype, &from.shape, &values)])
+}
+
+/// The input of this name, among those whose names start with `prefix`.
+pub(super) fn input<'a>(call: &'a Call<'_>, prefix: &str, name: &str) -> &'a Tensor {
+    &call[&format!("{prefix}{name}")]
+}
+
+/// The matrix of F32 values in the inputs whose names start with `prefix`.
+pub(super) fn values(call: &Call<'_>, from: &StoredInputs, prefix: &str) -> Tensor {
+    let StoredInputs { format, grid, .. } = from;
     let blocks = Blocks::new(call, grid, format.g_idx);
     let plane = Plane::codes(format, grid);
-    let slots = blocks.cut(&plane.unpack(&call["codes"]));
+    let slots = blocks.cut(&plane.unpack(input(call, prefix, "codes")));
     let codes = match &format.element {
         Element::Float(float) => float_values(*float, &slots),
         Element::Table(table) => look_up(table, &slots),
         _ => plane.integers(&slots).to_kind(Kind::Float),
     };
-    let scales = blocks.spread(&scales(call, format, grid));
+    let scales = blocks.spread(&scales(call, format, grid, prefix));
     let scaled = |codes: Tensor| if format.inverse { codes / &scales } else { codes * &scales };
-    let values = match (format.zero, zeros(call, format, grid)) {
+    let values = match (format.zero, zeros(call, format, grid, prefix)) {
         (Zero::Bias, Some(biases)) => {
             let kind = kind_of(format.scale.dtype());
             rounded(rounded(scaled(codes), kind) + blocks.spread(&biases), kind)
@@ -33,12 +44,12 @@ pub(super) fn dequantize(call: &Call<'_>) -> Result<Vec<Output>> {
         (Zero::Constant(zero), _) => scaled(codes - f64::from(zero)),
         _ => scaled(codes),
     };
-    Ok(vec![typed_output("values", dtype, shape, &blocks.matrix(&values).to_kind(kind_of(dtype)))])
+    blocks.matrix(&values)
 }
 
 /// Each block's scale, with the outer one folded in.
-fn scales(call: &Call<'_>, format: &Format, grid: &Grid) -> Tensor {
-    let slots = Plane::scales(format, grid).unpack(&call["scales"]);
+pub(super) fn scales(call: &Call<'_>, format: &Format, grid: &Grid, prefix: &str) -> Tensor {
+    let slots = Plane::scales(format, grid).unpack(input(call, prefix, "scales"));
     let scales = if format.scale == ScaleType::Nested {
         let blocks = Tensor::arange(slots.numel() as i64, (Kind::Int64, call.device));
         let groups = blocks.floor_divide_scalar(NESTED_BLOCK as i64).view_as(&slots);
@@ -48,17 +59,17 @@ fn scales(call: &Call<'_>, format: &Format, grid: &Grid) -> Tensor {
         scale_values(format.scale, &slots)
     };
     match format.outer {
-        Outer::Multiplies => scales * &call["outer"],
-        Outer::Divides => scales / &call["outer"],
+        Outer::Multiplies => scales * input(call, prefix, "outer"),
+        Outer::Divides => scales / input(call, prefix, "outer"),
         _ => scales,
     }
 }
 
 /// Each block's stored zero point or bias.
-pub(super) fn zeros(call: &Call<'_>, format: &Format, grid: &Grid) -> Option<Tensor> {
+pub(super) fn zeros(call: &Call<'_>, format: &Format, grid: &Grid, prefix: &str) -> Option<Tensor> {
     format.has_zeros().then(|| {
         let plane = Plane::zeros(format, grid);
-        let slots = plane.unpack(&call["zeros"]);
+        let slots = plane.unpack(input(call, prefix, "zeros"));
         match format.zero {
             Zero::Bias => scale_values(format.scale, &slots),
             _ => plane.integers(&slots).to_kind(Kind::Float),

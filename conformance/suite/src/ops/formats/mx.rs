@@ -6,19 +6,17 @@ use bitexact_api::{BackendError, Case, Dtype, Tensor, Tensors};
 use bitexact_oracle::float::{Format, Ties};
 use bitexact_oracle::mx::{self, Element, ScaleRule};
 
-use super::blocks::{self, BLOCK, Block, around, of_blocks, relabelled, shortened, values};
-use super::settings::{Fill, Settings, Spoil, names};
-use super::{both_nan, mx_faults, on_encoded_weights};
+use super::blocks::{self, BLOCK, Block, around, values};
+use super::mx_faults;
+use super::settings::{Settings, Spoil, names};
 use crate::compare::{self, Difference};
 use crate::judge::{Failed, Kind, Tally, Verdict, against_oracle};
 use crate::op::floats::{is_just_below_normal, widened, zeroed_by};
 use crate::op::values::{NON_FINITE, midpoint, nudge};
-use crate::op::variant::edited;
 use crate::op::{
-    Answer, Axis, Class, Draw, Effort, Kernel, Law, Op, Probes, Scope, Signature, Steps, Trial,
-    Variant, Weights, Without, Workload, refused,
+    Answer, Axis, Class, Draw, Kernel, Law, Op, Probes, Scope, Signature, Steps, Trial, Variant,
+    Weights, Without, Workload, refused,
 };
-use crate::ops::invalid::with_element;
 use crate::ops::staged;
 
 pub(super) const ELEMENTS: [(&str, Element); 3] =

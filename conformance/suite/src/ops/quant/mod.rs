@@ -7,7 +7,7 @@ mod faults;
 mod infer;
 mod judge;
 mod learner;
-mod names;
+pub(super) mod names;
 mod quantize;
 mod repack;
 mod scheme;
@@ -17,7 +17,11 @@ mod stored;
 mod tests;
 mod values;
 
+pub(super) use self::convert::precision;
 pub use self::names::add_descriptions;
+pub(super) use self::scheme::Scheme;
+pub(super) use self::shapes::steps as whole_words;
+pub(super) use self::stored::Stored;
 use crate::op::Op;
 
 pub(super) const OPS: &[&dyn Op] = &[&quantize::Quantize, &dequantize::Dequantize, &repack::Repack];

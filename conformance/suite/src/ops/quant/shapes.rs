@@ -15,7 +15,7 @@ fn whole(layout: &Layout) -> usize {
 
 /// What N and K must be multiples of. No checkpoint pads its codes, unless it packs them by block
 /// or as one long row, and GPTQ does not pad its zero points either.
-fn steps(format: &Format) -> [usize; 2] {
+pub(in crate::ops) fn steps(format: &Format) -> [usize; 2] {
     let mut steps = [1, 1];
     if format.flat {
         return steps;

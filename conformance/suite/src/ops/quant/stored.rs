@@ -194,7 +194,7 @@ impl Stored {
 
     /// A smaller tensor, given the old index of each of its values. Each block takes the scale that
     /// its first value had.
-    pub(super) fn selected(&self, shape: &[usize], sources: &[u32]) -> Option<Self> {
+    pub(in crate::ops) fn selected(&self, shape: &[usize], sources: &[u32]) -> Option<Self> {
         let old = self.blocks().ok()?;
         let mut block_of = vec![0; self.items.codes.len()];
         (0..old.count()).for_each(|block| old.places(block).for_each(|at| block_of[at] = block));
