@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-const SETS: [&str; 5] = ["vectors", "formats", "gguf", "quant", "files"];
+const SETS: [&str; 6] = ["vectors", "formats", "gguf", "quant", "matmul", "files"];
 
 fn main() -> io::Result<()> {
     let mut paths = Vec::new();

@@ -14,7 +14,7 @@ use crate::shell;
 
 /// A library's name, the package that it comes in, and the environment that has it. Its adapter is
 /// `with_NAME.py`, with `_` for `-`.
-const LIBRARIES: [(&str, &str, Needs); 21] = [
+const LIBRARIES: [(&str, &str, Needs); 24] = [
     ("numpy", "numpy", Needs::NumPy),
     ("ml_dtypes", "ml_dtypes", Needs::NumPy),
     ("torch", "torch", Needs::Torch),
@@ -36,6 +36,9 @@ const LIBRARIES: [(&str, &str, Needs); 21] = [
     ("auto-gptq", "auto-gptq", Needs::Libraries),
     ("autoawq", "autoawq", Needs::Libraries),
     ("transformers", "transformers", Needs::Libraries),
+    ("torch-matmul", "torch", Needs::Torch),
+    ("onnxruntime-matmul", "onnxruntime", Needs::Libraries),
+    ("mlx-matmul", "mlx", Needs::Libraries),
 ];
 
 /// Surveys the named libraries, or all, and replaces their rows in the docs.

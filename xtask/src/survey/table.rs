@@ -19,6 +19,7 @@ fn attribute(name: &str, value: &Value) -> String {
         Value::String(text) if name == "static" => format!("static {text}"),
         Value::String(text) => format!("`{text}`"),
         Value::Bool(true) => name.to_owned(),
+        Value::Bool(false) => format!("no {name}"),
         Value::Object(fields) => {
             let field = |(name, value): (&String, &Value)| match value {
                 Value::String(text) => format!("{name}={text}"),
