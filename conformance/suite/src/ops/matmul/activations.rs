@@ -118,7 +118,10 @@ impl Plan<'_> {
         let own_bits = if dtype == Dtype::BF16 { 8 } else { 11 };
         let most = (1 << self.setting.freedom.operand_bits().min(own_bits)) - 1;
         let levels = match self.aim {
-            Aim::Extreme => Levels::of([-most.min(255), most.min(255)]),
+            Aim::Extreme => {
+                let most = most.min(255).min((self.budget() / 4.0) as i32).max(1);
+                Levels::of([-most, most])
+            }
             _ => Levels::of(-most..=most),
         };
         let levels = levels.anchored(self.setting.anchored_run());
@@ -140,7 +143,11 @@ impl Plan<'_> {
         let blocks = scheme.blocks(&shape, None).ok()?;
         let [down, across] = blocks.counts();
         let [block_rows, block_columns] = blocks.block();
-        let mut powers = palette::powers([down, across], 3, draw);
+        // A zero point costs as much in every column, so there may be no room for larger scales.
+        let is_tight = scheme.format.zero != Zero::None && self.budget() < 32.0 * columns as f64;
+        let is_counted = self.has_bias || across > 1;
+        let spread = if is_tight && is_counted { 1 } else { 3 };
+        let mut powers = palette::powers([down, across], spread, draw);
         repeat(&mut powers, across, self.twins / block_columns);
         let (palette, levels, zeros) = self.levels(scheme, down * across, draw);
         let code_of = |steps: i32| {
@@ -151,8 +158,7 @@ impl Plan<'_> {
         let mut items = Quantized::default();
         for row in 0..self.rows {
             let block = |column: usize| row / block_rows * across + column / block_columns;
-            let is_shared = self.has_bias || across > 1;
-            let cost = |column| if is_shared { f64::from(1 << powers[block(column)]) } else { 1.0 };
+            let cost = |column| if is_counted { f64::from(1 << powers[block(column)]) } else { 1.0 };
             let costs = Vec::from_iter((0..columns).map(cost));
             // A kernel may add the codes first, and then take the zero point away.
             let of_zeros = (0..columns).map(|k| 2.0 * f64::from(zeros[block(k)].abs()) * costs[k]);

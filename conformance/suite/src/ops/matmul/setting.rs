@@ -144,6 +144,11 @@ pub(super) struct Parts {
     pub(super) bias: Option<Vec<f32>>,
 }
 
+/// Whether an input's name, without any prefix, is that of a stored tensor.
+pub(super) fn is_stored(name: &str) -> bool {
+    ["codes", "scales", "zeros", "outer", "g_idx", "blocks"].contains(&name)
+}
+
 /// M, N and K, once dtypes and shapes have been checked.
 pub(super) fn extents_of(case: &Case) -> Result<Extents, BackendError> {
     match Matmul::of(case) {
@@ -158,7 +163,10 @@ impl Parts {
         let setting = Setting::of(case)?;
         let matrix = |storage: &Storage, rows, plain_name: &str, prefix: &str| {
             let own = case.inputs.iter().filter_map(|(name, tensor)| match storage {
-                Storage::Described(_) => Some((name.strip_prefix(prefix)?, tensor.clone())),
+                Storage::Described(_) => {
+                    let own = name.strip_prefix(prefix);
+                    Some((own.filter(|own| is_stored(own))?, tensor.clone()))
+                }
                 _ => (name == plain_name).then(|| ("codes", tensor.clone())),
             });
             Matrix { storage: storage.clone(), shape: [rows, k], tensors: own.collect() }
