@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use crate::{libtorch, shell};
 
 /// The commit, marked if the checkout has changed since.
-fn revision() -> Option<String> {
+pub(crate) fn revision() -> Option<String> {
     let mut git = Command::new("git");
     git.args(["describe", "--always", "--abbrev=12", "--dirty", "--exclude=*"])
         .current_dir(shell::root());

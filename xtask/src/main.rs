@@ -11,6 +11,7 @@ mod ptx;
 mod python;
 mod shell;
 mod survey;
+mod wheel;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -54,8 +55,18 @@ enum Task {
         #[arg(long)]
         python: Option<PathBuf>,
     },
+    /// Build a wheel with the Python package and the program, into target/wheels
+    Wheel {
+        /// Cargo's profile
+        #[arg(long, default_value = "release")]
+        profile: String,
+    },
     /// Try each way of installing, from outside the checkout
-    PackageCheck,
+    PackageCheck {
+        /// Try only this wheel, and build nothing
+        #[arg(long, value_name = "FILE")]
+        wheel: Option<PathBuf>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -69,7 +80,10 @@ fn main() -> ExitCode {
         Task::Ptx => ptx::regenerate(),
         Task::GpuBundle => gpu_bundle::make(),
         Task::Survey { libraries, python } => survey::run(&libraries, python),
-        Task::PackageCheck => package_check::run(),
+        Task::Wheel { profile } => {
+            wheel::build(&profile).map(|wheel| eprintln!("built {}", wheel.display()))
+        }
+        Task::PackageCheck { wheel } => package_check::run(wheel),
     };
     done.map_or_else(fail, |()| ExitCode::SUCCESS)
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell;
+use crate::{shell, wheel};
 
 const ORACLE_USER: &str = "\
 fn main() {
@@ -94,6 +94,45 @@ impl Outside {
         Ok(format!("--config={}", self.path("patches.toml").display()))
     }
 
+    /// Installs the wheel, and uses it in an empty folder with nothing else on the path: no Rust,
+    /// and no other `bitexact`.
+    fn wheel(&self, wheel: &Path) -> Result<()> {
+        let (bin, empty) = (self.path("wheel-venv/bin"), self.path("empty"));
+        shell::run(shell::python().args(["-m", "venv"]).arg(self.path("wheel-venv")))?;
+        let install = ["-m", "pip", "install", "--quiet", "--only-binary=:all:", "pytest"];
+        shell::run(Command::new(bin.join("python")).args(install).arg(wheel))?;
+        fs::create_dir(&empty)?;
+        let commands: [&[&str]; 4] = [
+            &["bitexact", "golden", "check"],
+            &["bitexact", "run", "--backend=simd", "--op=cast.*"],
+            &["bitexact", "init", "quant.quantize"],
+            &["pytest", "--quiet", "test_kernel.py"],
+        ];
+        for words in commands {
+            let mut command = Command::new(bin.join(words[0]));
+            shell::run(
+                command.args(&words[1..]).current_dir(&empty).env_clear().env("PATH", &bin),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Adds what `bitexact init --rust` writes, with each kind of kernel, and an example of the
+    /// strategies, to the tests of a crate.
+    fn rust_starters(&self, bitexact: &Path, name: &str) -> Result<()> {
+        let mut manifest = fs::read_to_string(self.path(name).join("Cargo.toml"))?;
+        for (test, op) in [("cast", "cast.f32_to_bf16"), ("stand_in", "quant.quantize")] {
+            let init = ["init", op, "--output", &format!("tests/{test}.rs")];
+            shell::run(Command::new(bitexact).args(init).current_dir(self.path(name)))?;
+            manifest += &format!("\n[[test]]\nname = \"{test}\"\nharness = false\n");
+        }
+        manifest += "\n[profile.dev.package.\"*\"]\nopt-level = 2\n";
+        let example =
+            concat!("bitexact-suite-", env!("CARGO_PKG_VERSION"), "/examples/properties.rs");
+        fs::copy(self.path(example), self.path(name).join("tests/properties.rs"))?;
+        Ok(fs::write(self.path(name).join("Cargo.toml"), manifest)?)
+    }
+
     /// Installs the Python helper from a copy, so that building it leaves nothing in the checkout.
     fn python_example(&self, bitexact: &Path) -> Result<()> {
         shell::run(
@@ -117,13 +156,19 @@ impl Outside {
     }
 }
 
-pub(crate) fn run() -> Result<()> {
+/// Tries every way, or else only a wheel that has been built.
+pub(crate) fn run(only: Option<PathBuf>) -> Result<()> {
     let outside =
         Outside { folder: tempfile::tempdir()?, target: shell::target()?.join("package-check") };
     ensure!(
         !outside.folder.path().starts_with(shell::root()),
         "the temporary folder is inside the checkout"
     );
+
+    if let Some(wheel) = only {
+        return outside.wheel(&wheel).map(|()| eprintln!("the wheel works"));
+    }
+    outside.wheel(&wheel::build("release")?)?;
 
     // This takes the last commit, as it would for a user.
     let from_git =
@@ -146,6 +191,7 @@ pub(crate) fn run() -> Result<()> {
     )?;
     let suite_user =
         outside.new_crate("suite-user", &manifest, ("tests/conformance.rs", &example))?;
+    outside.rust_starters(&bitexact, "suite-user")?;
     shell::run(outside.cargo().args(["test", &suite_user, &patches]))?;
 
     outside.python_example(&bitexact)?;

@@ -30,6 +30,12 @@ pub(crate) fn target() -> Result<PathBuf> {
 /// Cargo, in the root of the checkout.
 pub(crate) fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    as_for_cargo(&mut command);
+    command
+}
+
+/// Sets the folder and the variables of cargo, or of a program that starts it.
+pub(crate) fn as_for_cargo(command: &mut Command) {
     // Build scripts watch the variables that `cargo run` sets for us, and would run again.
     for (name, _) in env::vars_os().filter(|(name, _)| {
         ["CARGO_PKG_", "CARGO_MANIFEST_"]
@@ -39,7 +45,6 @@ pub(crate) fn cargo() -> Command {
         command.env_remove(name);
     }
     command.current_dir(root());
-    command
 }
 
 /// The Python that installs things: `PYTHON` if that is set.

@@ -171,7 +171,8 @@ pub fn broad_offers() -> Vec<crate::Offer> {
         offer(&[format], Dtype::BF16).with_attr("x_format", x_format.iter().copied())
     };
     vec![
-        offer(&["ct4_1x128", "int8_row_bf16", "bf16"], Dtype::BF16).with_attr("bias", [false, true]),
+        offer(&["ct4_1x128", "int8_row_bf16", "bf16"], Dtype::BF16)
+            .with_attr("bias", [false, true]),
         offer(&["gptoss", "nf4"], Dtype::BF16),
         offer(&["awq4_1x128", "gptq4_1x32_gidx", "mlx4_1x64", "f16"], Dtype::F16),
         offer(&["nbits4_1x32_asym"], Dtype::F32),

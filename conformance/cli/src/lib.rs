@@ -5,6 +5,7 @@
 mod backends;
 mod bench;
 mod files;
+mod guide;
 mod output;
 mod reports;
 mod run;
@@ -21,6 +22,8 @@ use crate::output::Output;
 
 const EXAMPLES: &str = "\
 Examples:
+  bitexact init quant.quantize                  write a first kernel and its test
+  bitexact explain fp8_1x128                    say what a name means
   bitexact run                                  check every available backend
   bitexact run --exec 'python my_kernel.py'     check your own kernel
   bitexact identify --exec 'python my_fp8.py'   find out which dialect it follows
@@ -41,8 +44,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// List the ops, and the backends with their availability
+    /// List the ops, formats and dialects, and the backends with their availability
     List,
+    Explain(guide::Explain),
+    Init(guide::Init),
     Run(run::Run),
     Replay(run::Replay),
     Identify(suite::Identify),
@@ -62,6 +67,9 @@ enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+    /// Answer the Python package's requests for the oracle and the generators
+    #[command(hide = true)]
+    Answer,
     /// Speak the backend protocol for a built-in backend
     #[command(hide = true)]
     Serve {
@@ -85,6 +93,9 @@ pub fn main(torch: Option<[Candidate; 2]>) -> ExitCode {
     let (output, backends) = (Output { json }, Backends { torch, level });
     let exit_code = match command {
         Command::List => suite::list(&backends, output),
+        Command::Explain(command) => command.run(output),
+        Command::Init(command) => command.run(output),
+        Command::Answer => suite::answer(),
         Command::Run(command) => command.run(&backends, output),
         Command::Replay(command) => command.run(&backends, output),
         Command::Identify(command) => command.run(&backends, output),

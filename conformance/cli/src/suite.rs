@@ -1,5 +1,6 @@
 //! The commands about the suite itself: `list`, `identify`, `mutants` and `golden`.
 
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -62,16 +63,23 @@ pub(crate) fn list(backends: &Backends, output: Output) -> Result<u8> {
     };
     let (ops, listed): (_, Vec<Listed>) =
         (tool::op_names(), backends.built_in(true)?.iter().map(describe).collect());
-    output.show(
-        &json!({"schema_version": SCHEMA_VERSION, "ops": ops, "signatures": tool::signatures(), "backends": listed}),
-        |_| {
-            let ops: String = ops.iter().map(|op| format!("  {op}\n")).collect();
-            format!(
-                "Ops:\n{ops}\nBackends:\n{}",
-                columns(&listed.iter().map(Listed::row).collect::<Vec<_>>())
-            )
-        },
-    )?;
+    let mut list = json!({
+        "schema_version": SCHEMA_VERSION, "ops": ops, "signatures": tool::signatures(),
+        "backends": listed,
+    });
+    tool::contents().into_iter().for_each(|(name, value)| list[name] = value);
+    output.show(&list, |_| {
+        format!(
+            "{}\nBackends:\n{}\n`bitexact explain NAME` says more about an op, a format or a dialect.\n",
+            tool::contents_in_words(),
+            columns(&listed.iter().map(Listed::row).collect::<Vec<_>>())
+        )
+    })?;
+    Ok(0)
+}
+
+pub(crate) fn answer() -> Result<u8> {
+    tool::answer_requests(&mut io::stdin().lock(), &mut io::BufWriter::new(io::stdout().lock()))?;
     Ok(0)
 }
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from bitexact._check import find_program
+from bitexact._program import find_program
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

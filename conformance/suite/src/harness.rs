@@ -5,16 +5,16 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use bitexact_api::{Backend, Info, protocol};
-use libtest_mimic::{Arguments, Completion, Failed};
+use libtest_mimic::{Completion, Failed};
 
 use crate::cases::IS_ANSWERED;
 use crate::expect::{Expectation, Expectations};
 use crate::op::{Class, Level, Op};
-use crate::ops;
 use crate::report::{Report, Status};
 use crate::run::{Candidate, Options, Plan, Purpose, expectations_of, run_plan};
 use crate::selection::glob_matches;
 use crate::text::suggestion;
+use crate::{filters, ops};
 
 /// The argument that makes a test binary speak the backend protocol, for `bitexact replay`.
 const SERVE: &str = "--serve";
@@ -99,14 +99,14 @@ impl Harness {
         self
     }
 
-    /// Runs the tests that the command line selects.
+    /// Runs the tests that the command line selects. As with libtest, it may give several filters.
     pub fn run(self) -> ExitCode {
         let mut arguments = std::env::args().skip(1);
         let done = match (arguments.next().as_deref(), arguments.next()) {
             (Some(SERVE), Some(name)) => self.serve(&name).map(|()| ExitCode::SUCCESS),
-            _ => self
-                .tests()
-                .map(|tests| libtest_mimic::run(&Arguments::from_args(), tests).exit_code()),
+            _ => self.tests().map(|tests| {
+                libtest_mimic::run(&filters::arguments(std::env::args(), &tests), tests).exit_code()
+            }),
         };
         done.unwrap_or_else(|reason| {
             eprintln!("error: {reason}");

@@ -15,6 +15,7 @@
 //! ```
 //!
 //! `cargo test` and `cargo nextest run` then show one test for each op and class of inputs.
+//! For properties of your own, [`strategy`] has the same inputs as proptest strategies.
 
 mod bench;
 mod case_file;
@@ -26,7 +27,9 @@ mod disk;
 mod error;
 mod exec;
 mod expect;
+mod filters;
 mod golden;
+mod guide;
 mod harness;
 mod identify;
 mod interrupt;
@@ -39,14 +42,19 @@ mod progress;
 mod report;
 mod run;
 mod selection;
+mod service;
 mod shrink;
+pub mod strategy;
 #[cfg(test)]
 mod tests;
 mod text;
 
 pub use bitexact_api as api;
+pub use bitexact_oracle as oracle;
 pub use harness::Harness;
 pub use op::Level;
+pub use ops::expected;
+pub use proptest;
 
 /// What the `bitexact` binary and the benchmarks are built from. It may change in any release.
 #[doc(hidden)]
@@ -57,6 +65,7 @@ pub mod tool {
     pub use crate::exec::{DEFAULT_TIMEOUT, interrupt};
     pub use crate::expect::Expectations;
     pub use crate::golden::{GoldenCheck, check_built_in, check_folder, export};
+    pub use crate::guide::*;
     pub use crate::identify::{Identification, identify};
     pub use crate::mutants::mutation_score;
     pub use crate::ops::add_descriptions;
@@ -64,5 +73,6 @@ pub mod tool {
     pub use crate::report::*;
     pub use crate::run::{Candidate, Checkpoint, Options, QuantisedLayer, replay, run};
     pub use crate::selection::Shard;
+    pub use crate::service::answer_requests;
     pub use crate::text::{columns, counted, one_line, suggestion};
 }

@@ -64,7 +64,7 @@ pub(crate) fn shrink(
     }
 }
 
-fn with_bits(tensor: &Tensor, indices: Range<usize>, bits: u64) -> Tensor {
+pub(crate) fn with_bits(tensor: &Tensor, indices: Range<usize>, bits: u64) -> Tensor {
     edited(tensor, |bytes, width| {
         let bytes = &mut bytes[indices.start * width..indices.end * width];
         if bits == 0 {
@@ -77,7 +77,7 @@ fn with_bits(tensor: &Tensor, indices: Range<usize>, bits: u64) -> Tensor {
 }
 
 /// Ranges of one length to take out of `len` things: from the end, the start, and a few between.
-fn cuts(len: usize, size: usize, is_bulky: bool) -> impl Iterator<Item = Range<usize>> {
+pub(crate) fn cuts(len: usize, size: usize, is_bulky: bool) -> impl Iterator<Item = Range<usize>> {
     let tries = if is_bulky {
         0
     } else if len > 1024 {
@@ -290,7 +290,7 @@ impl Shrinker<'_, '_> {
 
 /// Values that are plainer than `bits`, the plainest first. For a float that means positive,
 /// close to 1, and with few bits set. For an integer it means small.
-fn plainer(dtype: Dtype, bits: u64) -> Vec<u64> {
+pub(crate) fn plainer(dtype: Dtype, bits: u64) -> Vec<u64> {
     let width = dtype.bits() as u32;
     let without_each_bit = |count: u32| (0..count).rev().map(move |bit| bits & !(1 << bit));
     let candidates: Vec<u64> = match crate::op::floats::fraction_bits(dtype) {

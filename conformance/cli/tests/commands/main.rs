@@ -2,6 +2,7 @@
 //!
 //! This binary is also the external backend that they are run on: see `kernel.rs`.
 
+mod guide;
 mod kernel;
 mod protocol;
 mod released;
@@ -104,14 +105,21 @@ fn main() -> ExitCode {
     {
         return kernel::serve(act);
     }
-    let tests = [protocol::TESTS, released::TESTS, reports::TESTS, usage::TESTS, verdicts::TESTS]
-        .concat()
-        .into_iter()
-        .map(|(name, test)| {
-            Trial::test(name, move || {
-                test();
-                Ok(())
-            })
-        });
+    let tests = [
+        guide::TESTS,
+        protocol::TESTS,
+        released::TESTS,
+        reports::TESTS,
+        usage::TESTS,
+        verdicts::TESTS,
+    ]
+    .concat()
+    .into_iter()
+    .map(|(name, test)| {
+        Trial::test(name, move || {
+            test();
+            Ok(())
+        })
+    });
     libtest_mimic::run(&Arguments::from_args(), tests.collect()).exit_code()
 }

@@ -76,8 +76,11 @@ class Torch:
         return memory.view(dtype).as_strided(shape, strides)
 
     def synchronize(self) -> None:
-        if self._device.type != "cpu":
-            self._torch.accelerator.synchronize(self._device)
+        # torch.accelerator would do for every type, but it needs PyTorch 2.6.
+        if self._device.type == "mps":
+            self._torch.mps.synchronize()
+        elif self._device.type != "cpu":
+            getattr(self._torch, self._device.type).synchronize(self._device)
 
     def device_name(self) -> str:
         if self._device.type == "cuda":
@@ -85,8 +88,23 @@ class Torch:
         return str(self._device)
 
 
-def to_tensor(name: str, array: Any, declared: str | None) -> Tensor:
-    """A kernel's output as it goes on the wire. No value is ever converted."""
+def is_array(value: Any) -> bool:
+    torch: Any = sys.modules.get("torch")
+    is_tensor = torch is not None and isinstance(value, torch.Tensor)
+    return is_tensor or isinstance(value, np.ndarray | np.generic)
+
+
+def to_array(tensor: Tensor, device: Any) -> Any:
+    """A copy, as a NumPy array or else as a PyTorch tensor on the device."""
+    values = tensor.values.copy()
+    if device is None:
+        return values
+    library = Torch(device)
+    return library.upload(values.view(f"i{values.itemsize}")).view(library.dtype(tensor.dtype))
+
+
+def to_tensor(name: str, array: Any, declared: str | None, role: str = "output") -> Tensor:
+    """An array as it goes on the wire. No value is ever converted."""
     torch: Any = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         dtype = str(array.dtype).removeprefix("torch.")
@@ -96,11 +114,11 @@ def to_tensor(name: str, array: Any, declared: str | None) -> Tensor:
         dtype = array.dtype.name
         bits = np.asarray(array, array.dtype.newbyteorder("="))
     else:
-        raise KernelFault(f"output {name}: expected an array, found {type(array).__name__}")
+        raise KernelFault(f"{role} {name}: expected an array, found {type(array).__name__}")
 
     wire = "U8" if dtype.startswith(("float8_", "float4_")) else _WIRE_NAMES.get(dtype)
     if wire is None:
-        raise KernelFault(f"output {name}: expected {declared or 'a known dtype'}, found {dtype}")
+        raise KernelFault(f"{role} {name}: expected {declared or 'a known dtype'}, found {dtype}")
     # NumPy lacks BF16 and PyTorch can do little with U16 and U64, so integers stand for them.
     if (declared, wire) in (("BF16", "U16"), ("BF16", "I16"), ("U16", "I16"), ("U64", "I64")):
         wire = declared or wire

@@ -10,7 +10,8 @@ from typing import Any, Protocol, TypeVar
 from ._arrays import Library, NumPy, Torch, to_tensor, wire_name
 from ._errors import KernelFault, Rejects
 from ._memory import Guarded
-from ._ops import OUTPUTS, DEFAULT_DIALECTS
+from ._ops import DEFAULT_DIALECTS, has_16_bit_words, outputs_of
+from ._triton import corrected_triton_casts
 from ._wire import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -42,6 +43,26 @@ class _Allocator:
         return self.buffers[-1].array
 
 
+class Timed:
+    """The type of a kernel's `timed` parameter. If `with timed:` is used, only that is timed."""
+
+    def __init__(self, library: Library, empty: _Allocator) -> None:
+        self._library, self._empty = library, empty
+        self._start = 0
+        self.nanos: int | None = None
+
+    def _now(self) -> int:
+        """On a clock that stands still inside `empty`."""
+        self._library.synchronize()
+        return time.perf_counter_ns() - self._empty.nanos
+
+    def __enter__(self) -> None:
+        self._start = self._now()
+
+    def __exit__(self, *_: object) -> None:
+        self.nanos = (self.nanos or 0) + self._now() - self._start
+
+
 @dataclass(frozen=True)
 class Kernel:
     op: str
@@ -55,14 +76,7 @@ class Kernel:
 
     def offer(self) -> dict[str, Any]:
         """Its entry in the greeting. The suite checks it, and names whatever it does not know."""
-        entry: dict[str, Any] = {"op": self.op}
-        if self.offers:
-            entry["attrs"] = {name: list(values) for name, values in self.offers.items()}
-        if self.dtypes is not None:
-            entry["dtypes"] = list(self.dtypes)
-        if self.limits is not None:
-            entry["limits"] = dict(self.limits)
-        return entry
+        return offer_of(self.op, self.offers, self.dtypes, self.limits)
 
     def library(self) -> Library:
         return NumPy() if self.device is None else Torch(self.device)
@@ -85,29 +99,30 @@ class Kernel:
             for name, tensor in inputs.items()
         }
         empty = _Allocator(library)
-        arguments = self._arguments({**attrs, **{n: b.array for n, b in buffers.items()}}, empty)
+        whole, timed = Timed(library, empty), Timed(library, empty)
+        given = {**attrs, **{name: buffer.array for name, buffer in buffers.items()}}
+        if self.op == "quant.matmul" and "bias" not in inputs:
+            given["bias"] = None
+        arguments = self._arguments(given, {"empty": empty, "timed": timed})
 
-        library.synchronize()
-        start = time.perf_counter_ns()
-        result = self.function(**arguments)
-        library.synchronize()
-        nanos = time.perf_counter_ns() - start - empty.nanos
+        with corrected_triton_casts(), whole:
+            result = self.function(**arguments)
 
-        outputs = self._outputs(result)
+        outputs = named_outputs(self.op, attrs, result)
         for name, buffer in buffers.items():
             # An input that shares its name with an output may be updated in place.
             buffer.check(f"input {name}", writable=name in outputs)
         for number, buffer in enumerate(empty.buffers, 1):
             buffer.check(f"buffer {number} from empty()", writable=True)
-        return outputs, nanos
+        return outputs, (whole if timed.nanos is None else timed).nanos or 0
 
-    def _arguments(self, given: dict[str, Any], empty: Empty) -> dict[str, Any]:
+    def _arguments(self, given: dict[str, Any], helpers: dict[str, Any]) -> dict[str, Any]:
         arguments = {}
         for name, parameter in self.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 arguments.update(given)
-            elif name == "empty":
-                arguments[name] = empty
+            elif name in helpers:
+                arguments[name] = helpers[name]
             elif name in given:
                 arguments[name] = given[name]
             elif parameter.default is parameter.empty:
@@ -115,15 +130,44 @@ class Kernel:
                 raise Rejects(f"expected an input or attribute named {name}, found {found}")
         return arguments
 
-    def _outputs(self, result: Any) -> dict[str, Tensor]:
-        declared = OUTPUTS.get(self.op, {})
-        if not isinstance(result, Mapping):
-            arrays = result if isinstance(result, tuple) else (result,)
-            if len(arrays) != len(declared):
-                expected = ", ".join(declared) or "a dict"
-                raise KernelFault(f"outputs: expected {expected}, found {len(arrays)} unnamed")
-            result = dict(zip(declared, arrays, strict=True))
-        return {name: to_tensor(name, array, declared.get(name)) for name, array in result.items()}
+
+def named_outputs(op: str, attrs: Mapping[str, Any], result: Any) -> dict[str, Tensor]:
+    """What a kernel has returned, as it goes on the wire."""
+    declared = outputs_of(op, attrs)
+    if not isinstance(result, Mapping):
+        arrays = result if isinstance(result, tuple) else (result,)
+        if len(arrays) != len(declared):
+            expected = ", ".join(declared) or "a dict"
+            expected += ", or a dict" if None in declared.values() else ""
+            raise KernelFault(f"outputs: expected {expected}, found {len(arrays)} unnamed")
+        result = dict(zip(declared, arrays, strict=True))
+    outputs = {name: to_tensor(name, array, declared.get(name)) for name, array in result.items()}
+    for name in outputs.keys() & {"scales", "zeros"} if op.startswith("quant.") else ():
+        if outputs[name].dtype == "U16" and not has_16_bit_words(op, attrs, name):
+            outputs[name] = Tensor("BF16", outputs[name].values)
+    return outputs
+
+
+def offer_of(
+    op: str,
+    offers: Mapping[str, Any] | None,
+    dtypes: str | Iterable[Any] | None,
+    limits: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    """An entry of a greeting's `offers`, from the options of `kernel`."""
+    entry: dict[str, Any] = {"op": op}
+    for name, values in (offers or {}).items():
+        # Only the quant ops and `precision` take descriptions. For others, a dict offers its keys.
+        takes_objects = op.startswith("quant.") or name == "precision"
+        is_description = takes_objects and isinstance(values, Mapping)
+        is_one = is_description or isinstance(values, str) or not isinstance(values, Iterable)
+        entry.setdefault("attrs", {})[name] = [values] if is_one else list(values)
+    if dtypes is not None:
+        is_list = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
+        entry["dtypes"] = [wire_name(dtype) for dtype in (dtypes if is_list else [dtypes])]
+    if limits is not None:
+        entry["limits"] = dict(limits)
+    return entry
 
 
 REGISTERED: list[Kernel] = []
@@ -141,8 +185,9 @@ def kernel(
     """Registers a function as an implementation of `op`, and leaves the function as it is.
 
     The function's parameters name the inputs and attributes that it wants. One named `empty`
-    gets an allocator of guarded outputs. It returns an array, a tuple of them in the order of
-    the op's signature, or a dict.
+    gets an allocator of guarded outputs, and one named `timed` a context manager for the part
+    that benchmarks should time. It returns an array, a tuple of them in the order of the op's
+    signature, or a dict.
 
     device: None for NumPy arrays, or a PyTorch device such as "cpu" or "cuda" for tensors.
     offers: For each attribute, the value or list of values that the function implements. A
@@ -157,10 +202,7 @@ def kernel(
         raise TypeError('expected the name of an op, as in @bitexact.kernel("cast.f32_to_f16")')
     if not set(views) <= set(_VIEWS):
         raise ValueError(f"views: expected some of {list(_VIEWS)}, found {views!r}")
-    names = None
-    if dtypes is not None:
-        is_list = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
-        names = [wire_name(dtype) for dtype in (dtypes if is_list else [dtypes])]
+    offer = offer_of(op, offers, dtypes, limits)
 
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters
@@ -171,11 +213,8 @@ def kernel(
         for name, default in DEFAULT_DIALECTS.get(op, {}).items():
             if name not in parameters and inspect.Parameter.VAR_KEYWORD not in kinds:
                 offered[name] = [default]
-        for name, values in (offers or {}).items():
-            # Only the quant ops take descriptions. For the others, a dict offers its keys.
-            is_description = isinstance(values, Mapping) and op.startswith("quant.")
-            is_one = is_description or isinstance(values, str) or not isinstance(values, Iterable)
-            offered[name] = [values] if is_one else list(values)
+        offered |= offer.get("attrs", {})
+        names = offer.get("dtypes")
         REGISTERED.append(Kernel(op, function, parameters, device, offered, views, names, limits))
         return function
 
@@ -191,3 +230,9 @@ def kernels_of(functions: Iterable[object]) -> list[Kernel]:
             raise TypeError(f"expected a function with @bitexact.kernel, found {function!r}")
         kernels += found
     return kernels
+
+
+def offering(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """Those that make an offer. An op that nothing limits needs none, and may decline values."""
+    limited = {kernel.op for kernel in kernels if len(kernel.offer()) > 1}
+    return [kernel for kernel in kernels if kernel.op in limited]

@@ -1,5 +1,8 @@
 """What a kernel may leave unsaid about each op. An op that is not here works with a dict."""
 
+from collections.abc import Mapping
+from typing import Any
+
 _PACKED = {"lo": "U8", "hi": "U8", "q4": "U8", "s8": "F16", "s4": "F16"}
 
 OUTPUTS: dict[str, dict[str, str]] = {
@@ -36,3 +39,29 @@ DEFAULT_DIALECTS: dict[str, dict[str, str]] = {
     "gguf.quantize": {"dialect": "reference"},
     "mx.quantize": {"scale_rule": "floor", "ties": "even"},
 }
+
+
+def outputs_of(op: str, attrs: Mapping[str, Any]) -> Mapping[str, str | None]:
+    """The outputs that a kernel may return without names. A dtype is None if a format decides."""
+    dtype = attrs.get("dtype", "F32")
+    stored = {"codes": None, "scales": None}
+    described: dict[str, Mapping[str, str | None]] = {
+        "quant.quantize": stored,
+        "quant.repack": stored,
+        "quant.dequantize": {"values": dtype},
+        "quant.matmul": {"y": dtype},
+        "gguf.matmul": {"y": "F32"},
+    }
+    return OUTPUTS.get(op) or described.get(op, {})
+
+
+def has_16_bit_words(op: str, attrs: Mapping[str, Any], tensor: str) -> bool:
+    """Whether a tensor of a quant op may really be U16. In any other, uint16 stands for BF16."""
+    if not op.startswith("quant."):
+        return False
+    formats = [attrs.get(name) for name in ("format", "to", "x_format")]
+    if tensor.endswith("codes"):
+        return tensor != "codes" or formats[0] != "bf16"
+    layouts = [own.get("layout", {}) for own in formats if isinstance(own, Mapping)]
+    words = [layout.get(tensor.removeprefix("x_"), {}).get("word", "") for layout in layouts]
+    return tensor == "random" or "U16" in [word.upper() for word in words]

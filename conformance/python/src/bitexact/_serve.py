@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import _channel
+from . import _channel, _triton
 from ._errors import KernelFault, Rejects, Unsupported
-from ._kernel import REGISTERED, Kernel, kernels_of
+from ._kernel import REGISTERED, Kernel, kernels_of, offering
 from ._ops import DEFAULT_DIALECTS
-from ._wire import Frame, decode, read_frame, write_frame
+from ._wire import Frame, decode, read_frame, to_json, write_frame
 
 
 def serve(
@@ -39,30 +39,25 @@ def serve(
         "ops": json.dumps(sorted({kernel.op for kernel in kernels})),
         "device": ", ".join(sorted({kernel.library().device_name() for kernel in kernels})),
     }
-    # An op that nothing limits needs no offer, and may then decline whole attribute values.
-    limited = {kernel.op for kernel in kernels if len(kernel.offer()) > 1}
-    offering = [kernel for kernel in kernels if kernel.op in limited]
-    if offering:
-        greeting["offers"] = json.dumps([kernel.offer() for kernel in offering], default=_plain)
+    with_offers = offering(kernels)
+    if with_offers:
+        greeting["offers"] = to_json([kernel.offer() for kernel in with_offers])
+    if interpreted := _triton.describe():
+        greeting |= {"device": interpreted, "emulated": "true"}
     if version is not None:
         greeting["version"] = version
     if validates:
         greeting["validates"] = "true"
     write_frame(channel.replies, Frame(greeting))
     while (request := read_frame(channel.requests)) is not None:
-        write_frame(channel.replies, _reply(kernels, offering, request))
+        write_frame(channel.replies, _reply(kernels, with_offers, request))
 
 
-def _plain(value: Any) -> Any:
-    """JSON for a NumPy number, a set or a range in an offer."""
-    return value.tolist() if hasattr(value, "tolist") else list(value)
-
-
-def _reply(kernels: list[Kernel], offering: list[Kernel], request: bytes) -> Frame:
+def _reply(kernels: list[Kernel], with_offers: list[Kernel], request: bytes) -> Frame:
     try:
         frame = decode(request)
         if "offer" in frame.metadata:
-            return _run([offering[int(frame.metadata["offer"])]], frame)
+            return _run([with_offers[int(frame.metadata["offer"])]], frame)
         return _run(kernels, frame)
     except Rejects as reason:
         return Frame({"rejects": str(reason)})

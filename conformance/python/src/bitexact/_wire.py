@@ -35,6 +35,11 @@ class Frame:
     tensors: dict[str, Tensor] = field(default_factory=dict)
 
 
+def to_json(value: Any) -> str:
+    """JSON for attributes or offers, which may hold NumPy numbers, sets and ranges."""
+    return json.dumps(value, default=lambda own: own.tolist() if hasattr(own, "tolist") else [*own])
+
+
 def read_frame(stream: BinaryIO) -> bytes | None:
     """The next frame's file, or None if the stream ends between frames."""
     prefix = stream.read(8)

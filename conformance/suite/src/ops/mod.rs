@@ -1,5 +1,6 @@
 //! Every op.
 
+pub(crate) mod about;
 mod b93;
 mod cast;
 mod f16_error;
@@ -17,9 +18,11 @@ mod table;
 
 use std::sync::LazyLock;
 
+use bitexact_api::{BackendError, Case};
+
 pub use self::quant::add_descriptions;
 use crate::error::Error;
-use crate::op::Op;
+use crate::op::{Answer, Op};
 use crate::selection::glob_matches;
 use crate::text;
 
@@ -49,6 +52,23 @@ pub(crate) fn named(name: &str) -> Option<&'static dyn Op> {
     all().iter().copied().find(|op| op.name() == name)
 }
 
+/// The op of this name, or an error that suggests one.
+pub(crate) fn require(name: &str) -> Result<&'static dyn Op, Error> {
+    named(name).ok_or_else(|| Error(format!("no op is named {name:?}{}", hint_for(name))))
+}
+
+fn hint_for(mistyped: &str) -> String {
+    let hint = text::suggestion(mistyped, op_names());
+    if hint.is_empty() { "; `bitexact list` shows them".to_owned() } else { hint }
+}
+
+/// The outputs that the oracle gives for a case, or `Rejects` if the case is invalid. Where an op
+/// allows several answers, this is one of them.
+pub fn expected(case: &Case) -> Answer {
+    let op = require(&case.op).map_err(|error| BackendError::Unsupported(error.0))?;
+    op.oracle(case)
+}
+
 /// The name of every op.
 pub fn op_names() -> Vec<&'static str> {
     all().iter().map(|op| op.name()).collect()
@@ -64,11 +84,7 @@ pub(crate) fn select_ops(globs: &[String]) -> Result<Vec<&'static dyn Op>, Error
     if let Some(glob) =
         globs.iter().find(|glob| !op_names().iter().any(|name| glob_matches(glob, name)))
     {
-        let hint = Some(text::suggestion(glob, op_names())).filter(|hint| !hint.is_empty());
-        return Err(Error(format!(
-            "no op matches {glob:?}{}",
-            hint.as_deref().unwrap_or("; `bitexact list` shows them")
-        )));
+        return Err(Error(format!("no op matches {glob:?}{}", hint_for(glob))));
     }
     let is_selected =
         |op: &&dyn Op| globs.is_empty() || globs.iter().any(|glob| glob_matches(glob, op.name()));

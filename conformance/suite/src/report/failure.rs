@@ -6,6 +6,7 @@ use std::path::Path;
 use bitexact_api::Tensor;
 use serde::{Deserialize, Serialize};
 
+use super::map::Map;
 use super::model::OpReport;
 use super::number::Number;
 use crate::compare::Flaw;
@@ -73,6 +74,8 @@ pub(crate) struct Failure {
     pub(crate) view: Option<String>,
     pub(crate) inputs: Vec<Input>,
     pub(crate) differences: Vec<WrongElement>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) map: Option<Map>,
     pub(crate) case_file: Option<String>,
     pub(crate) replay: Option<String>,
 }
@@ -153,9 +156,19 @@ impl Failure {
             view: case.view.map(|view| view.name().to_owned()),
             inputs: case.inputs.iter().map(input).collect(),
             differences: differences.collect(),
+            map: Map::of(op, original),
             case_file: None,
             replay: None,
         }
+    }
+
+    /// A failure that is shown as it is, with no shrinking.
+    pub(crate) fn alone(op: &dyn Op, failed: &Failed) -> Self {
+        Self::new(op, failed, failed)
+    }
+
+    fn needs_a_size(&self) -> bool {
+        self.inputs.iter().any(|input| input.shape.iter().product::<usize>() > 256)
     }
 
     /// Gives it its causes, of which the first is the one that it shows.
@@ -168,6 +181,8 @@ impl Failure {
             self.expect = Some(entries.join("\n"));
             self.diagnosis = Some(diagnoses.remove(0));
             self.further_diagnoses = diagnoses;
+            // A named mistake that a small case shows is one of values, and not of places.
+            self.map = self.map.take().filter(|_| self.needs_a_size());
         }
     }
 
@@ -186,13 +201,10 @@ impl Failure {
         else {
             return false;
         };
-        let needs_a_size = |failure: &Self| {
-            failure.inputs.iter().any(|input| input.shape.iter().product::<usize>() > 256)
-        };
         self.diagnosis.is_none()
             && (own.actual == other.actual
                 || own.index == other.index && own.index.iter().sum::<usize>() > 0
-                || needs_a_size(self) && needs_a_size(graver))
+                || self.needs_a_size() && graver.needs_a_size())
     }
 
     pub(crate) fn saved_as(&mut self, path: &Path, [flag, backend]: &[String; 2]) {
@@ -229,7 +241,11 @@ impl Failure {
 
     /// Plain lines that are safe for a terminal.
     pub(crate) fn lines(&self) -> Vec<String> {
-        [self.cause_lines(), self.example_lines()].concat()
+        self.lines_with(self.map.as_ref())
+    }
+
+    fn lines_with(&self, map: Option<&Map>) -> Vec<String> {
+        [self.cause_lines(), map.map(Map::lines).unwrap_or_default(), self.example_lines()].concat()
     }
 
     fn cause_lines(&self) -> Vec<String> {
@@ -312,11 +328,18 @@ impl Failure {
 }
 
 impl OpReport {
+    /// A failure's own map, or else that of the same kind of failure in a class with larger cases.
+    pub(super) fn map_for<'a>(&'a self, failure: &'a Failure) -> Option<&'a Map> {
+        let all = self.classes.iter().rev().flat_map(|class| class.failures());
+        let mut alike = all.filter(|other| other.distinction() == failure.distinction());
+        failure.map.as_ref().or_else(|| alike.find_map(|other| other.map.as_ref()))
+    }
+
     /// The main failure in full, and then an example of each other distinct one.
     pub(crate) fn failure_lines(&self) -> Vec<String> {
         let failures = self.distinct_failures();
         let Some(((_, main), others)) = failures.split_first() else { return Vec::new() };
-        let mut lines = main.lines();
+        let mut lines = main.lines_with(self.map_for(main));
         for (class, other) in others {
             let what = match (&other.diagnosis, other.flaw) {
                 (Some(diagnosis), _) => &diagnosis.fault,
@@ -326,7 +349,7 @@ impl OpReport {
             lines.push(one_line(&format!("Also, in {} ({what}):", class.class)));
             let is_told = other.diagnosis.is_some() && main.diagnosis.is_some()
                 || other.pattern == main.pattern && other.diagnosis.is_none();
-            let own = if is_told { other.example_lines() } else { other.lines() };
+            let own = if is_told { other.example_lines() } else { other.lines_with(None) };
             lines.extend(own.into_iter().map(|line| format!("  {line}")));
         }
         lines

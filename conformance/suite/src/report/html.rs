@@ -5,6 +5,7 @@ use minijinja::Environment;
 use serde_json::{Value, json};
 
 use super::failure::{Failure, Input};
+use super::map::Map;
 use super::model::{BackendReport, ClassReport, OpReport, Report, Status};
 use super::number::Number;
 use super::wording::Cell;
@@ -47,7 +48,7 @@ fn number(label: String, dtype: &str, number: &Number, other: &Number) -> Value 
     json!({"label": label, "number": number, "fields": fields})
 }
 
-fn failure(failure: &Failure) -> Value {
+fn failure(failure: &Failure, map: Option<&Map>) -> Value {
     let elements = failure.inputs.iter().flat_map(|input| {
         input.elements.iter().map(|element| {
             number(
@@ -73,6 +74,7 @@ fn failure(failure: &Failure) -> Value {
         "also": failure.further_diagnoses,
         "expect": failure.expect,
         "pattern": failure.pattern,
+        "map": map.map(|map| map.lines().join("\n")),
         "token": failure.first_wrong_token,
         "message": failure.message,
         "signature": failure.inputs.iter().map(Input::signature).chain(failure.settings()).collect::<Vec<_>>().join(", "),
@@ -88,7 +90,7 @@ fn class(backend: &BackendReport, class: &ClassReport) -> Value {
         "badge": badge(Cell::of_status(backend, class.status)),
         "counts": class.counts.in_words(),
         "remarks": class.remarks(),
-        "failure": class.failure.as_ref().map(failure),
+        "failure": class.failure.as_ref().map(|own| failure(own, own.map.as_ref())),
     })
 }
 
@@ -105,7 +107,7 @@ fn details(column: usize, backend: &BackendReport, op: &OpReport) -> Value {
         "badge": badge(Cell::of(backend, &op.op)),
         "counts": op.counts.in_words(),
         "notes": op.notes,
-        "failures": failures.map(|(_, each)| failure(each)).collect::<Vec<_>>(),
+        "failures": failures.map(|(_, each)| failure(each, op.map_for(each))).collect::<Vec<_>>(),
         "classes": op.classes.iter().map(|each| class(backend, each)).collect::<Vec<_>>(),
     })
 }
@@ -160,6 +162,7 @@ impl Report {
             };
             json!({"op": op, "cells": columns().map(cell).collect::<Vec<_>>()})
         };
+        let group = |(title, ops): (Option<&str>, Vec<&str>)| json!({"title": title, "rows": ops.into_iter().map(row).collect::<Vec<_>>()});
         let backend = |backend: &BackendReport| {
             let BackendReport { name, version, device, emulated, unavailable, seconds, .. } =
                 backend;
@@ -202,7 +205,7 @@ impl Report {
             "problems": ([self.problems.clone(), self.unexpected_passes()].concat()),
             "remarks": self.remarks(),
             "backends": self.backends.iter().map(backend).collect::<Vec<_>>(),
-            "rows": self.ops().into_iter().map(row).collect::<Vec<_>>(),
+            "groups": self.groups().into_iter().map(group).collect::<Vec<_>>(),
             "legend": legend.map(badge),
             "details": details.collect::<Vec<_>>(),
             "mutants": mutants,

@@ -6,6 +6,7 @@ mod failure;
 mod folder;
 mod html;
 mod junit;
+mod map;
 mod markdown;
 mod merge;
 mod model;

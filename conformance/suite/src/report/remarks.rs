@@ -89,7 +89,7 @@ impl Report {
     }
 
     /// One line for each thing that is neither a pass nor a failure.
-    pub(super) fn remarks(&self) -> Vec<String> {
+    pub(crate) fn remarks(&self) -> Vec<String> {
         let checkpoint = self.checkpoint.iter();
         let mut remarks =
             Vec::from_iter(checkpoint.map(|each| format!("checkpoint: {}", each.in_words())));
@@ -99,6 +99,11 @@ impl Report {
             let unavailable = backend.unavailable.iter().filter(|_| !backend.required);
             remarks.extend(
                 unavailable.map(|reason| format!("not run: {name} is unavailable: {reason}")),
+            );
+            remarks.extend(
+                backend
+                    .interpreter()
+                    .map(|by| format!("interpreted: {name} ran on no GPU, in {by}")),
             );
             remarks.extend(backend.left_out.iter().map(|what| format!("left out: {name}: {what}")));
             remarks.extend(

@@ -16,7 +16,7 @@ fn coloured(cell: Cell) -> String {
     match cell {
         Cell::Pass => word.green(),
         Cell::Fail => word.red().bold(),
-        Cell::EmulatedPass => word.cyan(),
+        Cell::EmulatedPass | Cell::InterpretedPass => word.cyan(),
         Cell::PartialPass | Cell::ExpectedFailure | Cell::NotRun => word.yellow(),
         Cell::NotOffered => word.dim(),
     }
@@ -65,14 +65,16 @@ impl Report {
             let header = ["op".to_owned()]
                 .into_iter()
                 .chain(shown.iter().map(|backend| one_line(&backend.name)));
-            let row = |op: &str| {
-                [one_line(op)]
-                    .into_iter()
-                    .chain(shown.iter().map(|backend| coloured(Cell::of(backend, op))))
-                    .collect()
-            };
-            let rows: Vec<Vec<String>> =
-                [header.collect()].into_iter().chain(self.ops().into_iter().map(row)).collect();
+            let mut rows: Vec<Vec<String>> = vec![header.collect()];
+            for (title, ops) in self.groups() {
+                rows.extend(title.map(|title| vec![style(title).bold().to_string()]));
+                let indent = if title.is_some() { "  " } else { "" };
+                for op in ops {
+                    let cells = shown.iter().map(|backend| coloured(Cell::of(backend, op)));
+                    let name = format!("{indent}{}", one_line(op));
+                    rows.push([name].into_iter().chain(cells).collect());
+                }
+            }
             text = columns(&rows) + "\n";
         }
         for (index, (backend, op)) in

@@ -3,6 +3,7 @@
 use super::model::{
     BackendReport, ClassReport, Counts, Coverage, ExpectationReport, Report, Status,
 };
+use crate::ops::about;
 use crate::text::counted;
 
 impl Counts {
@@ -61,7 +62,26 @@ impl ExpectationReport {
     }
 }
 
+impl BackendReport {
+    /// What ran the kernel in the place of a device, if that was an interpreter.
+    pub(super) fn interpreter(&self) -> Option<&str> {
+        self.device.as_deref().filter(|_| self.emulated)?.strip_prefix("interpreted by ")
+    }
+}
+
 impl Report {
+    /// The rows of the matrix under their titles. A few rows, or those of one group, have none.
+    pub(super) fn groups(&self) -> Vec<(Option<&'static str>, Vec<&str>)> {
+        const FEW: usize = 6;
+        let ops = self.ops();
+        let groups = about::grouped(&ops);
+        match ops.len() {
+            0 => Vec::new(),
+            count if count <= FEW || groups.len() == 1 => vec![(None, ops)],
+            _ => groups.into_iter().map(|(title, ops)| (Some(title), ops)).collect(),
+        }
+    }
+
     /// The verdict in a word or three.
     pub(super) fn verdict(&self) -> &'static str {
         match (self.exit_code(), self.finished, self.complete) {
@@ -113,6 +133,7 @@ pub(super) enum Cell {
     Pass,
     PartialPass,
     EmulatedPass,
+    InterpretedPass,
     Fail,
     ExpectedFailure,
     NotRun,
@@ -131,6 +152,7 @@ impl Cell {
 
     pub(super) fn of_status(backend: &BackendReport, status: Status) -> Self {
         match status {
+            Status::Passed if backend.interpreter().is_some() => Self::InterpretedPass,
             Status::Passed if backend.emulated => Self::EmulatedPass,
             Status::Passed => Self::Pass,
             Status::Failed => Self::Fail,
@@ -145,6 +167,7 @@ impl Cell {
             Self::Pass => ("✓", "pass", "pass"),
             Self::PartialPass => ("◐", "partial", "partial"),
             Self::EmulatedPass => ("≈", "pass (emulated)", "emulated"),
+            Self::InterpretedPass => ("≈", "pass (interpreted)", "emulated"),
             Self::Fail => ("✗", "FAIL", "fail"),
             Self::ExpectedFailure => ("△", "expected failure", "expected"),
             Self::NotRun => ("○", "not run", "not-run"),

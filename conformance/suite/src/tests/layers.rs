@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 26] = [
+const LAYERS: [&str; 30] = [
     "error",
     "text",
     "disk",
@@ -29,7 +29,11 @@ const LAYERS: [&str; 26] = [
     "run",
     "identify",
     "bench",
+    "filters",
     "harness",
+    "strategy",
+    "service",
+    "guide",
     "tests",
 ];
 
