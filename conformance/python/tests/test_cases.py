@@ -101,7 +101,9 @@ def test_the_two_lines_of_a_failure_run_it_in_this_process() -> None:
     exec("\n".join(lines), scope)
     case: Any = scope["case"]
     assert [x.tolist() for x in CALLS] == [case.inputs["x"].tolist()]
-    assert case.run(truncates)["y"].tolist() == case.got["y"].tolist() != case.expected["y"].tolist()
+    assert (
+        case.run(truncates)["y"].tolist() == case.got["y"].tolist() != case.expected["y"].tolist()
+    )
 
 
 def test_a_matmul_gets_its_bias_or_none_and_returns_y_in_its_dtype(start: Start) -> None:

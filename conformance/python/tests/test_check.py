@@ -129,7 +129,7 @@ def _away(z: Any) -> Any:
 
 
 def _from_bf16(bits: Any) -> Any:
-    assert bits.dtype == np.uint16 and bits.shape[1] % 128 == 0
+    assert (bits.dtype, bits.shape[1] % 128) == (np.uint16, 0)
     return (bits.astype(np.uint32) << np.uint32(16)).view(np.float32)
 
 

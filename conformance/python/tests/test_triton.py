@@ -29,7 +29,9 @@ def test_every_code_and_tie_is_as_in_ml_dtypes(name: str, dtype: Any) -> None:
         np.testing.assert_array_equal(widen(codes, name), values)
         finite = np.sort(values[np.isfinite(values)])
         ties = ((finite[1:] + finite[:-1]) / 2).astype(np.float32)
-        x = np.concatenate([finite.astype(np.float32), ties, *np.nextafter(ties, [[-9], [9]], dtype="f")])
+        x = np.concatenate(
+            [finite.astype(np.float32), ties, *np.nextafter(ties, [[-9], [9]], dtype="f")]
+        )
         assert (narrow(x.astype(np.float64), name) == x.astype(dtype).view(codes.dtype)).all()
 
 

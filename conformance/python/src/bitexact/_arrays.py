@@ -16,7 +16,7 @@ _WIRE_NAMES = {library: wire for wire, library in _LIBRARY_NAMES.items()}
 
 
 def wire_name(dtype: Any) -> str:
-    """The safetensors name for a library's dtype. Any other name is left for the suite to refuse."""
+    """The safetensors name for a library's dtype. Any other is left for the suite to refuse."""
     name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
     return _WIRE_NAMES.get(name, name)
 

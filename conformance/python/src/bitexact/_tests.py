@@ -1,5 +1,7 @@
 """One pytest test for each op and class. pytest is imported only once it is running."""
 
+# ruff: noqa: PT028 (`tests` makes tests, and is none)
+
 import importlib
 import json
 import shlex
@@ -76,7 +78,9 @@ class _Subject:
                 self.classes[op] += ["cases"] if self.flags["cases"] else []
         every = dict.fromkeys(name for names in self.classes.values() for name in names)
         wanted = matching(every, self.globs)
-        return [(op, name) for op, names in self.classes.items() for name in names if name in wanted]
+        return [
+            (op, name) for op, names in self.classes.items() for name in names if name in wanted
+        ]
 
     def selected(self, request: Any, op: str, name: str) -> list[str]:
         """The classes to run together. Starting a kernel's process often takes longer than one."""
