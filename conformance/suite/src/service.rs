@@ -81,7 +81,8 @@ impl Service {
 
     /// The number of cases in each class that has one inside the offer.
     fn list_classes(&mut self, request: &Container) -> Reply {
-        let (op, level): (_, Level) = (text(request, "op")?, parsed(request, "level")?);
+        let op = ops::require(text(request, "op")?).map_err(|error| error.0)?.name();
+        let level: Level = parsed(request, "level")?;
         let has_a_case = |class: &&Class| {
             let is_quick = class.count(Level::Quick) > 0;
             class.count(level) > 0 && (!is_quick || class.quick_trials(op, 0).next().is_some())
