@@ -60,7 +60,7 @@ def test_bad_requests_are_named() -> None:
         bitexact.oracle("cast.f32_to_f16", x=[1.0])
     with pytest.raises(ValueError, match="found 'tie'"):
         bitexact.cases("cast.f32_to_f16", classes="tie")
-    with pytest.raises(ValueError, match="did you mean nvfp4"):
+    with pytest.raises(ValueError, match='did you mean "nvfp4"'):
         bitexact.cases("quant.quantize", offers={"format": "nvpf4"})
     for contents in (b"", b"not a case", b"\x02" + bytes(7) + b"[]", b"\x02" + bytes(7) + b"{}"):
         Path("bad.safetensors").write_bytes(contents)

@@ -50,7 +50,7 @@ def apply(diff: str) -> None:
     path.write_text(path.read_text().replace(old, new))
 
 
-@pytest.mark.parametrize(("page", "commands"), [("README.md", 1), ("docs/walk-through.md", 8)])
+@pytest.mark.parametrize(("page", "commands"), [("README.md", 1), ("docs/walk-through.md", 7)])
 def test_a_page_does_what_it_shows(page: str, commands: int) -> None:
     text = (ROOT / page).read_text(encoding="utf-8")
     ran = 0

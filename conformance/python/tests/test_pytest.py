@@ -43,7 +43,7 @@ def test_each_class_is_a_test_that_k_selects() -> None:
 
     outcomes, text = run_pytest("-k", "mean and golden")
     assert outcomes == {"lens.mean-golden": "FAILED"}
-    assert "no element" in text
+    assert "no case of lens.mean was judged" in text
 
 
 def test_an_expected_failure_is_an_xfail() -> None:

@@ -142,13 +142,13 @@ fn laws() -> Examples {
 }
 
 #[test]
-fn a_tie_shrinks_to_the_first_above_one_that_fails() {
+fn a_tie_shrinks_to_the_nearest_to_one_that_fails() {
     let x = smallest(ties(Format::BF16), |x| {
-        prop_assume!(x.abs() > 1.0);
         prop_assert_eq!(bf16::from_f32(x).to_bits(), (x.to_bits() >> 16) as u16);
         Ok(())
     });
-    assert!(x > 1.0 && x < 1.1 && x.to_bits() & 0x1_FFFF == 0x1_8000, "{x}");
+    assert_eq!(x.abs().to_bits().abs_diff(0x3F80_8000), 0x1_0000, "{x}");
+    assert!(x > 0.0);
 }
 
 #[test]
@@ -205,7 +205,7 @@ fn a_mistyped_name_gets_a_suggestion() {
     let errors = [
         (cases(Offer::new("lens.maen")).err(), "did you mean lens.mean?"),
         (cases(Offer::new("cast.f32_to_f16")).unwrap().class("tie").err(), "did you mean ties?"),
-        (blocks("nvpf4").err(), "did you mean nvfp4?"),
+        (blocks("nvpf4").err(), r#"did you mean "nvfp4"?"#),
     ];
     for (error, hint) in errors {
         let message = error.unwrap().to_string();

@@ -63,7 +63,7 @@ fn init_never_overwrites_and_names_what_it_does_not_know() {
     assert!(folder.read("a/b.rs").contains(r#"with_attr("type", ["q4_k"])"#));
 
     folder.run("init quant.quantise --rust").exits(2).says("did you mean quant.quantize?");
-    folder.run("init quant.quantize --rust --format nvpf4").exits(2).says("did you mean nvfp4?");
+    folder.run("init quant.quantize --rust --format nvpf4").exits(2).says(r#"mean "nvfp4"?"#);
     folder.run("init lens.mean --rust --format nvfp4").exits(2).says("--format: expected none");
     assert!(!folder.path("tests").exists());
 }

@@ -112,7 +112,6 @@ class _Subject:
         return _Run(None, {own["class"]: own | words["classes"][own["class"]] for own in entries})
 
     def test(self, request: Any, op: str, name: str) -> None:
-        __tracebackhide__ = True
         pytest: Any = importlib.import_module("pytest")
         names = self.selected(request, op, name)
         key = (op, *names)
@@ -164,7 +163,6 @@ def tests(
             metafunc.parametrize(("op", "name"), subject.collect())
 
         def test(self, request: Any, op: str, name: str) -> None:
-            __tracebackhide__ = True
             subject.test(request, op, name)
 
     return Tests

@@ -2,7 +2,8 @@
 
 use bitexact_api::gguf;
 use bitexact_api::quant::{
-    Arrange, Axis, Catalogue, Element, Format, Layout, Library, Minifloat, Outer, Specials, Zero,
+    Arrange, Axis, Catalogue, Element, Evidence, Format, Layout, Library, Minifloat, Outer,
+    Specials, Zero,
 };
 use serde_json::{Value, json};
 
@@ -164,6 +165,18 @@ fn rows_of(name: &str, catalogue: &Catalogue) -> Vec<(Library, Vec<String>)> {
     rows
 }
 
+/// The main choices of a row, and any other in which it differs from `plain`.
+fn choices(row: &Library, format: &str, catalogue: &Catalogue) -> String {
+    const MAIN: [&str; 5] = ["stat", "target", "scale", "apply", "rounding"];
+    let format = catalogue.format(&format.into());
+    let plain = format.and_then(|format| catalogue.dialect(&"plain".into(), &format));
+    let plain = plain.map(|plain| plain.fields()).unwrap_or_default();
+    let fields = row.dialect.fields().into_iter();
+    let shown =
+        fields.filter(|(name, value)| MAIN.contains(&&**name) || plain.get(name) != Some(value));
+    Vec::from_iter(shown.map(|(name, value)| format!("{name}={}", bare(&value)))).join(", ")
+}
+
 pub(super) fn dialect(name: &str, catalogue: &Catalogue) -> Option<Topic> {
     if !catalogue.dialect_names().contains(&name) {
         return None;
@@ -182,15 +195,18 @@ pub(super) fn dialect(name: &str, catalogue: &Catalogue) -> Option<Topic> {
         if !row.about.is_empty() {
             topic.add("  About", &row.about);
         }
-        let fields = row.dialect.fields().into_iter();
-        let fields = fields.filter(|(_, value)| !value.is_null() && value != "none");
-        let fields = fields.map(|(field, value)| format!("{field}={}", bare(&value)));
-        topic.add("  Choices", Vec::from_iter(fields).join(", "));
+        topic.add("  Choices", choices(row, &formats[0], catalogue));
         row.defects.iter().for_each(|defect| topic.add("  Defect", defect));
         if let Some(evidence) = row.evidence {
-            topic.add("  Evidence", evidence.name());
+            let how = if evidence == Evidence::Run { "run on a CPU" } else { "read, and not run" };
+            topic.add("  Evidence", format!("the library was {how}"));
         }
     }
+    topic.add(
+        "Letters",
+        "x is a value, a its block's statistic, D the target, s the scale, g the outer scale",
+    );
+    topic.add("Others", "as in the dialect plain; --json gives every field");
     topic.add("Manual", "docs/quant.md, under Dialect fields and Dialect names");
     Some(topic)
 }

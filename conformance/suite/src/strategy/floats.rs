@@ -2,7 +2,10 @@
 
 use bitexact_oracle::float::Format;
 use proptest::prelude::*;
+use proptest::strategy::NewTree;
+use proptest::test_runner::TestRunner;
 
+use super::tree::{Pass, Tree};
 use crate::op::values::{midpoint, nudge};
 
 fn with_sign(magnitudes: impl Strategy<Value = f32>) -> impl Strategy<Value = f32> {
@@ -12,13 +15,31 @@ fn with_sign(magnitudes: impl Strategy<Value = f32>) -> impl Strategy<Value = f3
 
 /// The codes from zero to the largest finite one, with the ends of each range made likely.
 fn codes(format: Format) -> impl Strategy<Value = u32> {
-    let (one, largest) = (format.narrow(1.0), format.largest());
-    let smallest_normal = 1 << format.fraction_bits();
-    prop_oneof![
-        4 => one..=largest,
-        4 => (0..=one).prop_map(move |below| one - below),
-        1 => prop::sample::select(vec![0, smallest_normal - 1, largest]),
-    ]
+    let one = format.narrow(1.0);
+    Offsets(format).prop_map(move |offset| one.saturating_add_signed(offset).min(format.largest()))
+}
+
+/// How far such codes lie from that of 1.0. A binary search would shrink them badly, since a
+/// rounding fault often shows on every second code only.
+#[derive(Debug)]
+struct Offsets(Format);
+
+impl Strategy for Offsets {
+    type Tree = Tree<i32>;
+    type Value = i32;
+
+    fn new_tree(&self, runner: &mut TestRunner) -> NewTree<Self> {
+        const PASSES: &[Pass<i32>] = &[|&offset| {
+            let steps = (1..31).rev().map(move |bit| offset - (offset.signum() << bit));
+            let nearer = [0, 1, 2, -1, -2].into_iter().chain(steps);
+            Box::new(nearer.filter(move |other| other.abs() < offset.abs()))
+        }];
+        let (format, rng) = (self.0, runner.rng());
+        let ends = [0, (1 << format.fraction_bits()) - 1, format.largest()];
+        let any = rng.next_u32() % (format.largest() + 1);
+        let code = ends.get(rng.next_u32() as usize % 24).unwrap_or(&any);
+        Ok(Tree::new(*code as i32 - format.narrow(1.0) as i32, PASSES))
+    }
 }
 
 /// The finite values that the format holds exactly.
