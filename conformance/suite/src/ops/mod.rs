@@ -9,6 +9,7 @@ mod formats;
 mod gguf;
 mod invalid;
 mod lens;
+mod matmul;
 mod patch;
 mod quant;
 mod scan;
@@ -41,6 +42,7 @@ pub(crate) fn all() -> &'static [&'static dyn Op] {
             gguf::OPS,
             formats::MX_OPS,
             quant::OPS,
+            matmul::OPS,
             file::OPS,
         ]
         .concat()
