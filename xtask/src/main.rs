@@ -7,6 +7,7 @@ mod check;
 mod gpu_bundle;
 mod libtorch;
 mod package_check;
+mod peers;
 mod ptx;
 mod python;
 mod shell;
@@ -40,6 +41,15 @@ enum Task {
     /// Run the criterion benchmarks
     Bench {
         /// Passed on to criterion
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Time simd beside torch.compile, natively built ggml, PyTorch and ONNX Runtime
+    Peers {
+        /// Use the libraries of this interpreter, and install none
+        #[arg(long)]
+        python: Option<PathBuf>,
+        /// Passed on to `bitexact bench`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
@@ -77,6 +87,7 @@ fn main() -> ExitCode {
         Task::Mutants => check::mutants(),
         Task::Lint => check::lint(),
         Task::Bench { arguments } => bench::run(&arguments),
+        Task::Peers { python, arguments } => peers::run(python, &arguments),
         Task::Ptx => ptx::regenerate(),
         Task::GpuBundle => gpu_bundle::make(),
         Task::Survey { libraries, python } => survey::run(&libraries, python),

@@ -116,5 +116,5 @@ pub(crate) fn lint() -> Result<()> {
     let environment = Environment::new(Needs::NumPy)?;
     shell::run(environment.module("ruff").arg("check").current_dir(shell::root()))?;
     shell::run(environment.module("ruff").args(["format", "--check"]).current_dir(shell::root()))?;
-    shell::run(environment.module("mypy").args(["src", "examples", "survey"]))
+    shell::run(environment.module("mypy").args(["src", "examples", "survey", "peers"]))
 }

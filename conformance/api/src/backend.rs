@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Case, Offer, Tensors};
+use crate::{Case, Offer, Tensors, cache};
 
 /// An implementation of some ops.
 pub trait Backend {
@@ -17,6 +17,9 @@ pub trait Backend {
     /// The default times the whole of [`Backend::run`], allocation included. Override it to leave
     /// out transfers, or to use a device's own clock.
     fn run_timed(&mut self, case: &Case) -> Result<(Tensors, Duration), BackendError> {
+        if cache::starts_cold(case) {
+            cache::evict();
+        }
         let start = Instant::now();
         let outputs = self.run(case)?;
         Ok((outputs, start.elapsed()))

@@ -27,6 +27,8 @@
 
 mod attrs;
 mod backend;
+#[doc(hidden)]
+pub mod cache;
 mod case;
 mod container;
 mod dtype;

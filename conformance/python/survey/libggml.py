@@ -16,6 +16,11 @@ BASE = ctypes.CDLL(str(FOLDER / "libggml-base.so"))
 BASE.ggml_version.restype = BASE.ggml_type_name.restype = ctypes.c_char_p
 BASE.ggml_quantize_requires_imatrix.restype = ctypes.c_bool
 VERSION = BASE.ggml_version().decode()
+TYPES = [
+    *("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k"),
+    *("iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "iq4_nl", "iq4_xs"),
+    *("tq1_0", "tq2_0", "mxfp4", "nvfp4"),
+]
 
 
 def type_id(type: str) -> int:

@@ -7,7 +7,6 @@ from typing import Any
 
 import libggml
 import numpy as np
-from with_libggml import TYPES
 
 import bitexact
 from bitexact._wire import Array
@@ -51,6 +50,6 @@ def mul_mat(x: Array, blocks: Array, type: str, timed: Any = None) -> Array:
     return y
 
 
-@bitexact.kernel("gguf.matmul", offers={"type": TYPES}, views=())
+@bitexact.kernel("gguf.matmul", offers={"type": libggml.TYPES}, views=())
 def matmul(x: Array, blocks: Array, type: str, timed: Any) -> Array:
     return mul_mat(x, blocks, type, timed)

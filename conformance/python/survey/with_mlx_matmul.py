@@ -21,6 +21,8 @@ def matmul(dtype: str, formats: list[str], **offers: Any) -> Any:
 @matmul("F32", ["mlx4_1x64_f32", "mlx3_1x64_f32", "mlx8_1x64_f32"])
 @matmul("F16", ["mlx4_1x64"])
 @matmul("BF16", ["mlx4_1x64_bf16"])
+@matmul("F16", ["mlx4_1x64"], precision={"sum_bits": 11})
+@matmul("BF16", ["mlx4_1x64_bf16"], precision={"sum_bits": 8})
 def affine(x: Array, codes: Array, scales: Array, zeros: Array, dtype: str) -> Array:
     x_in, scales_in, biases = (mx.array(it).view(FLOATS[dtype]) for it in (x, scales, zeros))
     bits = 32 * codes.shape[1] // x.shape[1]

@@ -47,6 +47,10 @@ pub fn broad_offers() -> Vec<Offer> {
     let quantize = || offer("quant.quantize").with_dtypes([Dtype::F32, Dtype::BF16, Dtype::F16]);
     vec![
         offer("quant.quantize"),
+        // The formats that are benchmarked from BF16. The last one has no specialised loop.
+        offer("quant.quantize")
+            .with_dtypes([Dtype::BF16])
+            .with_attr("format", ["fp8_1x128", "int8_row", "nvfp4", "fp8_1x56_bf16"]),
         quantize()
             .with_attr("format", FOR_DIALECTS)
             .with_attr("dialect", catalogue.dialect_names()),

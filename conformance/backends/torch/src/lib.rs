@@ -17,7 +17,7 @@ mod state;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::{Duration, Instant};
 
-use bitexact_api::{Backend, BackendError, Case, Info, Tensors, signature};
+use bitexact_api::{Backend, BackendError, Case, Info, Tensors, cache, signature};
 use tch::{Device, Kind, Tensor};
 
 use crate::call::{Call, Kernel};
@@ -57,6 +57,9 @@ impl Torch {
         let (outputs, time) = match self.device {
             Device::Cuda(index) if is_timed => events::time_cold(index, || kernel(&call))?,
             _ => {
+                if is_timed && cache::starts_cold(case) {
+                    cache::evict();
+                }
                 let start = Instant::now();
                 (kernel(&call), start.elapsed())
             }

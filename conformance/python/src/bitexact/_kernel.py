@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+from . import _cache
 from ._arrays import Library, NumPy, Torch, to_tensor, wire_name
 from ._errors import KernelFault, Rejects
 from ._memory import Guarded
@@ -46,8 +47,8 @@ class _Allocator:
 class Timed:
     """The type of a kernel's `timed` parameter. If `with timed:` is used, only that is timed."""
 
-    def __init__(self, library: Library, empty: _Allocator) -> None:
-        self._library, self._empty = library, empty
+    def __init__(self, library: Library, empty: _Allocator, starts_cold: bool) -> None:
+        self._library, self._empty, self._starts_cold = library, empty, starts_cold
         self._start = 0
         self.nanos: int | None = None
 
@@ -57,6 +58,8 @@ class Timed:
         return time.perf_counter_ns() - self._empty.nanos
 
     def __enter__(self) -> None:
+        if self._starts_cold and self.nanos is None:
+            _cache.evict()
         self._start = self._now()
 
     def __exit__(self, *_: object) -> None:
@@ -99,7 +102,8 @@ class Kernel:
             for name, tensor in inputs.items()
         }
         empty = _Allocator(library)
-        whole, timed = Timed(library, empty), Timed(library, empty)
+        cold = _cache.starts_cold(inputs.values())
+        whole, timed = Timed(library, empty, cold), Timed(library, empty, cold)
         given = {**attrs, **{name: buffer.array for name, buffer in buffers.items()}}
         if self.op == "quant.matmul" and "bias" not in inputs:
             given["bias"] = None

@@ -1,6 +1,8 @@
-//! The conditions that every backend in a run shares: threads and allocation.
+//! The conditions that every backend in a run shares: threads, allocation and caches.
 
 use std::{env, fs, io};
+
+use bitexact_api::cache::COLD_CACHE;
 
 /// These make glibc keep freed memory, so that a large output reuses pages that are mapped already.
 /// Otherwise page faults take most of the time of a cast, for every backend alike.
@@ -53,14 +55,14 @@ pub(super) fn processor() -> String {
     model.map_or(env::consts::ARCH, |(_, model)| model.trim()).to_owned()
 }
 
-/// Replaces this process by itself, with the allocator and the thread pools set up for timing.
+/// Replaces this process by itself, with the allocator, the thread pools and the caches set up for timing.
 ///
-/// Both read their settings from the environment at start-up, and external backends inherit it.
+/// They read their settings from the environment at start-up, and external backends inherit it.
 /// This returns at once if the settings are in place already, or the system is not Unix.
 pub fn restart_for_timing(threads: usize) -> io::Result<()> {
     let threads = threads.to_string();
     let pools = POOL_SIZES.map(|name| (name, threads.as_str()));
-    let settings = [RECYCLING.as_slice(), &pools].concat();
+    let settings = [RECYCLING.as_slice(), &pools, &[(COLD_CACHE, "1")]].concat();
     if settings.iter().all(is_set) {
         return Ok(());
     }

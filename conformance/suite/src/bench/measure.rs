@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use bitexact_api::{Backend, BackendError, Tensors};
+use bitexact_api::{Backend, BackendError, Tensors, cache};
 
 use super::conditions::settle_heap;
 use super::sampling::{HostCopy, ROUNDS, Samples};
@@ -94,12 +94,17 @@ pub(super) fn measure(
     let mut host = HostCopy::new(prepared.bytes() / 2);
     let mut states: Vec<Result<Progress, Outcome>> = entrants.iter_mut().map(start).collect();
 
+    let mut copy = |threads| {
+        if cache::starts_cold(prepared.case()) {
+            cache::evict();
+        }
+        Ok::<_, Infallible>(host.time(threads))
+    };
     // One thread copies small buffers faster, and several large ones. The better of them counts.
     let mut copies = [1, options.threads].map(|threads| (threads, Samples::default()));
     for _ in 0..ROUNDS {
         for (threads, samples) in &mut copies {
-            let Ok(()) =
-                samples.take_turn(options.time / 2, || Ok::<_, Infallible>(host.time(*threads)));
+            let Ok(()) = samples.take_turn(options.time / 2, || copy(*threads));
         }
         for (entrant, state) in entrants.iter_mut().zip(&mut states) {
             if let Ok(progress) = state

@@ -10,11 +10,11 @@ use crate::isa::Isa;
 use crate::lanes::{BLOCK, store_part};
 
 /// The values in one run. Its intermediate arrays stay in the first-level cache.
-const RUN: usize = 256;
+pub(super) const RUN: usize = 256;
 pub(super) const MAX_DIGITS: usize = 9;
 
-const PAIR: u32 = 93 * 93;
-const QUAD: u32 = PAIR * PAIR;
+pub(super) const PAIR: u32 = 93 * 93;
+pub(super) const QUAD: u32 = PAIR * PAIR;
 
 /// An unsigned integer that is written in base 93.
 pub(super) trait Word: Copy + std::fmt::Debug + Into<u64> + Send + Sync {
@@ -121,7 +121,7 @@ pub(super) fn decode<S: Isa, W: Word, const D: usize>(
 }
 
 #[inline(always)]
-fn to_characters<S: Isa>(simd: S, digits: &[u8; BLOCK]) -> [u8; BLOCK] {
+pub(super) fn to_characters<S: Isa>(simd: S, digits: &[u8; BLOCK]) -> [u8; BLOCK] {
     // A true comparison is -1, so subtracting it steps over `"` and then over `\`.
     let digit = i8x32::load_array(simd, cast(*digits));
     let skipped = digit.simd_gt(1).to_vector() + digit.simd_gt(58).to_vector();
@@ -130,7 +130,11 @@ fn to_characters<S: Isa>(simd: S, digits: &[u8; BLOCK]) -> [u8; BLOCK] {
 
 /// Sets the lanes of `foreign` where a character is not a digit.
 #[inline(always)]
-fn to_digits<S: Isa>(simd: S, text: &[u8; BLOCK], foreign: &mut i8x32<S>) -> [u8; BLOCK] {
+pub(super) fn to_digits<S: Isa>(
+    simd: S,
+    text: &[u8; BLOCK],
+    foreign: &mut i8x32<S>,
+) -> [u8; BLOCK] {
     let character = i8x32::load_array(simd, cast(*text));
     let (quote, backslash) = (b'"' as i8, b'\\' as i8);
     // Adding 1 wraps DEL around to the negative numbers, where the non-ASCII bytes are.
@@ -176,7 +180,7 @@ fn split<W: Word, const D: usize>(values: &[W], digits: &mut [[u8; D]]) {
 
 /// Replaces each value below 93⁴ by its four digits.
 #[inline(always)]
-fn split_quads(quads: &mut [u32; RUN]) {
+pub(super) fn split_quads(quads: &mut [u32; RUN]) {
     for quad in quads.iter_mut() {
         *quad = (*quad / PAIR) | ((*quad % PAIR) << 16);
     }

@@ -1,6 +1,7 @@
 //! Base 93: numbers as text, and group quantisation to one or two digits.
 
 mod digits;
+mod floats;
 mod quantize;
 mod text;
 

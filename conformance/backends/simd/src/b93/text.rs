@@ -2,14 +2,13 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::digits::{self, Word, is_digit};
+use super::digits::{self, RUN, Word, is_digit};
+use super::floats::{self, DIGITS as FLOAT_DIGITS};
 use crate::error::{Result, check_each, check_finite, check_len, whole_blocks};
 use crate::kernels::{PIECE, all_valid};
 use crate::lanes::all_finite;
+use crate::writer::{Stores, Writer};
 use crate::{KernelError, Kernels};
-
-/// The digits that hold the 32 bits of a float.
-const FLOAT_DIGITS: usize = 5;
 
 /// Calls a method with its digit count as a constant, which must be one of those listed.
 macro_rules! with_digits {
@@ -45,10 +44,18 @@ impl Kernels {
     /// Writes the bits of each finite float in five digits.
     pub fn b93_pack_f32(&self, values: &[f32], text: &mut [u8]) -> Result {
         check_len("text", text, values.len() * FLOAT_DIGITS)?;
+        let stores = Stores::suiting(values, text);
         let pieces = values.chunks(TEXT_PIECE).zip(text.chunks_mut(TEXT_PIECE * FLOAT_DIGITS));
         let valid = all_valid!(self, pieces, |simd, (values, text)| {
-            digits::encode::<_, u32, FLOAT_DIGITS>(simd, cast_slice(values), text)
-                && all_finite(simd, values)
+            let (runs, tail) = cast_slice(values).as_chunks();
+            let (whole, rest) = text.split_at_mut(runs.len() * RUN * FLOAT_DIGITS);
+            let mut valid = digits::encode::<_, u32, FLOAT_DIGITS>(simd, tail, rest)
+                && all_finite(simd, cast_slice(tail));
+            let mut whole = Writer::new(simd, stores, whole);
+            for run in runs {
+                valid &= floats::encode(simd, run, &mut whole);
+            }
+            valid
         });
         if valid { Ok(()) } else { check_finite("values", values) }
     }
@@ -57,10 +64,19 @@ impl Kernels {
     /// finite.
     pub fn b93_unpack_f32(&self, text: &[u8], values: &mut [f32]) -> Result {
         check_len("values", values, whole_blocks("text", text, FLOAT_DIGITS)?)?;
+        let stores = Stores::suiting(text, values);
         let pieces = text.chunks(TEXT_PIECE * FLOAT_DIGITS).zip(values.chunks_mut(TEXT_PIECE));
         if all_valid!(self, pieces, |simd, (text, values)| {
-            digits::decode::<_, u32, FLOAT_DIGITS>(simd, text, cast_slice_mut(values))
-                && all_finite(simd, values)
+            let (runs, tail) = text.as_chunks();
+            let (whole, rest) = values.split_at_mut(runs.len() * RUN);
+            let mut valid =
+                digits::decode::<_, u32, FLOAT_DIGITS>(simd, tail, cast_slice_mut(rest))
+                    && all_finite(simd, rest);
+            let mut whole = Writer::new(simd, stores, cast_slice_mut(whole));
+            for run in runs {
+                valid &= floats::decode(simd, run, &mut whole);
+            }
+            valid
         }) {
             return Ok(());
         }

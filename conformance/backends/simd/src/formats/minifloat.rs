@@ -1,9 +1,10 @@
 //! Floats of at most eight bits, one in each byte.
 
-use fearless_simd::{f32x8, i32x8, prelude::*};
+use bytemuck::cast;
+use fearless_simd::{f32x8, i8x32, i16x16, i32x8, prelude::*};
 
 use crate::isa::Isa;
-use crate::lanes::INFINITY;
+use crate::lanes::{BLOCK, Floats, INFINITY, each, quarters};
 
 const NAN: i32 = 0x7FC0_0000;
 
@@ -67,6 +68,33 @@ impl Minifloat {
     #[inline(always)]
     pub(crate) fn sign<S: Isa>(self, x: f32x8<S>) -> i32x8<S> {
         (x.bitcast::<i32x8<S>>() >> 31) & (1 << self.sign_bit)
+    }
+
+    /// Whether moving a code's fields to those of an f16 keeps numbers finite, and has few NaNs to fix.
+    #[inline(always)]
+    pub(crate) fn fits_in_f16(self) -> bool {
+        let exponent_bits = self.sign_bit - self.mantissa_bits;
+        self.specials == Specials::Ieee
+            || self.specials == Specials::NoInfinity && exponent_bits < 5
+    }
+
+    /// The exact values of a block of codes, if they fit in f16.
+    #[inline(always)]
+    pub(crate) fn through_f16<S: Isa>(self, simd: S, block: &[u8; BLOCK]) -> Floats<S> {
+        let (low, high) = i8x32::load_array(simd, cast(*block)).widen();
+        let halves: [u16; BLOCK] = cast([*self.as_f16(low), *self.as_f16(high)]);
+        let rebias = f32::from_bits(((127 + 15 - self.bias) << 23).cast_unsigned());
+        each!(quarters(&halves), |run| simd.widen_f16(run) * rebias)
+    }
+
+    #[inline(always)]
+    fn as_f16<S: Isa>(self, codes: i16x16<S>) -> i16x16<S> {
+        let unsigned = codes & ((1 << self.sign_bit) - 1);
+        let last = self.largest_code + i32::from(self.specials == Specials::Ieee);
+        let nan = unsigned.simd_gt(last as i16).to_vector() & 0x7E00;
+        // A multiply is quicker than a shift whose count is in a register.
+        let sign = (codes * (1 << (15 - self.sign_bit))) & i16::MIN;
+        (unsigned * (1 << (10 - self.mantissa_bits))) | sign | nan
     }
 
     /// The exact values of eight codes.

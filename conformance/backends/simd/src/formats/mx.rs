@@ -7,7 +7,7 @@ use crate::Kernels;
 use crate::error::{Result, check_each, check_len, whole_blocks};
 use crate::isa::Isa;
 use crate::kernels::{PIECE, all_valid, for_each, paired};
-use crate::lanes::{BLOCK, INFINITY, each, load, magnitude, peak, quarters, unload};
+use crate::lanes::{BLOCK, INFINITY, each, load, magnitude, peak, unload};
 use crate::writer::{Stores, Writer};
 
 const NAN_SCALE: u8 = 0xFF;
@@ -79,7 +79,17 @@ impl Kernels {
         let (format, stores) = (element.description(), Stores::suiting(values, codes));
         let pieces = paired(values, codes).zip(scales.chunks_mut(PIECE / BLOCK));
         for_each!(self, pieces, |simd, ((values, codes), scales)| {
-            quantize(simd, values, format, (rule, ties), scales, Writer::new(simd, stores, codes))
+            let codes = Writer::new(simd, stores, codes);
+            // With the format and the ties as constants, the usual loops are a third shorter.
+            match (element, ties) {
+                (MxElement::E4m3, MxTies::Even) => {
+                    quantize(simd, values, Minifloat::E4M3FN, (rule, MxTies::Even), scales, codes)
+                }
+                (MxElement::E2m1, MxTies::Even) => {
+                    quantize(simd, values, Minifloat::E2M1, (rule, MxTies::Even), scales, codes)
+                }
+                _ => quantize(simd, values, format, (rule, ties), scales, codes),
+            }
         });
         Ok(())
     }
@@ -138,6 +148,7 @@ fn quantize<S: Isa>(
     // A tie's last bit is 0. Moving every such value by one bit breaks ties and changes nothing else.
     let (down, odd) = (i32::from(ties == MxTies::Zero), i32::from(ties != MxTies::Even));
     for (block, place) in values.as_chunks().0.iter().zip(scales) {
+        simd.read_ahead(block);
         let block = load(simd, block);
         let absmax = peak(block).reduce_max();
         if absmax >= INFINITY {
@@ -172,7 +183,8 @@ fn dequantize<S: Isa>(
             NAN_SCALE => f32::NAN,
             _ => f32::from_bits((i32::from(scale) << 23).max(LEAST_SCALE) as u32),
         };
-        values.push(unload(each!(quarters(block), |run| format.decode(simd, run) * scale)));
+        simd.read_ahead(block);
+        values.push(unload(each!(format.through_f16(simd, block), |value| value * scale)));
     }
     largest.reduce_max()
 }

@@ -2,14 +2,13 @@
 
 use bitexact_api::quant::{Format, Zero};
 use bytemuck::cast;
-use fearless_simd::{f32x8, i8x32, i16x16, prelude::*, u8x32};
+use fearless_simd::{f32x8, prelude::*, u8x32};
 
 use super::element::{Decoder, Integers};
 use super::floats::{Float, for_type};
 use super::groups::{PerColumn, both};
 use crate::Kernels;
 use crate::cast::narrow_bf16;
-use crate::formats::minifloat::{Minifloat, Specials};
 use crate::isa::Isa;
 use crate::lanes::{BLOCK, Floats, each, quarters, unload};
 use crate::writer::Writer;
@@ -91,8 +90,8 @@ impl Steps {
                     simd.look_up(&table, simd.widen_i8(bytemuck::cast_ref(run)))
                 })
             }),
-            Decoder::Float(format) if fits_in_f16(format) => {
-                read_with!(|block, index| through_f16(simd, format, block));
+            Decoder::Float(format) if format.fits_in_f16() => {
+                read_with!(|block, index| format.through_f16(simd, block));
             }
             _ => return 0,
         }
@@ -130,32 +129,6 @@ fn integers<S: Isa>(simd: S, slots: Integers, block: &[u8; BLOCK]) -> Floats<S> 
     each!(quarters(&centred), |run| {
         simd.widen_i8(bytemuck::cast_ref(run)).to_float::<f32x8<S>>() + shift
     })
-}
-
-/// Whether moving a code's fields to those of an f16 keeps numbers finite, and has few NaNs to fix.
-#[inline(always)]
-fn fits_in_f16(format: Minifloat) -> bool {
-    let exponent_bits = format.sign_bit - format.mantissa_bits;
-    format.specials == Specials::Ieee
-        || format.specials == Specials::NoInfinity && exponent_bits < 5
-}
-
-#[inline(always)]
-fn through_f16<S: Isa>(simd: S, format: Minifloat, block: &[u8; BLOCK]) -> Floats<S> {
-    let (low, high) = i8x32::load_array(simd, cast(*block)).widen();
-    let halves: [u16; BLOCK] = cast([*as_f16(format, low), *as_f16(format, high)]);
-    let rebias = f32::from_bits(((127 + 15 - format.bias) << 23).cast_unsigned());
-    each!(quarters(&halves), |run| simd.widen_f16(run) * rebias)
-}
-
-#[inline(always)]
-fn as_f16<S: Isa>(format: Minifloat, codes: i16x16<S>) -> i16x16<S> {
-    let unsigned = codes & ((1 << format.sign_bit) - 1);
-    let last = format.largest_code + i32::from(format.specials == Specials::Ieee);
-    let nan = unsigned.simd_gt(last as i16).to_vector() & 0x7E00;
-    // A multiply is quicker than a shift whose count is in a register.
-    let sign = (codes * (1 << (15 - format.sign_bit))) & i16::MIN;
-    (unsigned * (1 << (10 - format.mantissa_bits))) | sign | nan
 }
 
 /// Appends a block, or as much of it as the row has `left`.

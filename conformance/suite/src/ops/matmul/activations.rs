@@ -158,7 +158,8 @@ impl Plan<'_> {
         let mut items = Quantized::default();
         for row in 0..self.rows {
             let block = |column: usize| row / block_rows * across + column / block_columns;
-            let cost = |column| if is_counted { f64::from(1 << powers[block(column)]) } else { 1.0 };
+            let cost =
+                |column| if is_counted { f64::from(1 << powers[block(column)]) } else { 1.0 };
             let costs = Vec::from_iter((0..columns).map(cost));
             // A kernel may add the codes first, and then take the zero point away.
             let of_zeros = (0..columns).map(|k| 2.0 * f64::from(zeros[block(k)].abs()) * costs[k]);

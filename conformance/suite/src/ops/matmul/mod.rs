@@ -159,8 +159,7 @@ impl Op for Matmul {
 
     /// The weights alone, since they are what decoding waits for.
     fn traffic(&self, case: &Case, _: &Tensors) -> usize {
-        let weights =
-            case.inputs.iter().filter(|(name, _)| setting::is_stored(name));
+        let weights = case.inputs.iter().filter(|(name, _)| setting::is_stored(name));
         weights.map(|(_, tensor)| tensor.bytes().len()).sum()
     }
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use bitexact_api::quant::{self as api, Static};
-use bitexact_api::{Attrs, BackendError, Case, Dtype, Offer, Tensor, Tensors};
+use bitexact_api::{Attrs, BackendError, Case, Dtype, Offer, Tensor, Tensors, bf16};
 use bitexact_oracle::float::Format;
 use bitexact_oracle::quant::{Extremes, Precision, Quantized, Reader, ScaleType};
 use serde_json::Value;
@@ -311,7 +311,14 @@ impl Op for Quantize {
                 Case::new(Self.name()).with_attr("format", format).with_input("values", values)
             })
         };
-        BENCHMARKS.map(workload).into()
+        let of_layer = |format: &'static str| {
+            Workload::new(&format!("{format}-bf16-2048x7168"), move |draw| {
+                let values = draw.tensor(&[2048, 7168], |draw| bf16::from_f32(draw.weight()));
+                Case::new(Self.name()).with_attr("format", format).with_input("values", values)
+            })
+        };
+        let layers = ["fp8_1x128", "int8_row", "nvfp4", "fp8_1x56_bf16"];
+        BENCHMARKS.map(workload).into_iter().chain(layers.map(of_layer)).collect()
     }
 
     fn on_weights(&self, scope: &Scope, weights: &Weights, draw: &mut Draw) -> Option<Trial> {

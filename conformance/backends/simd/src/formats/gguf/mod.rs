@@ -111,6 +111,7 @@ fn start_block<S: Isa>(
 #[inline(always)]
 fn quantize_q8<S: Isa>(simd: S, values: &[f32], dialect: GgufDialect, blocks: &mut [u8]) {
     for (values, block) in values.as_chunks().0.iter().zip(blocks.as_chunks_mut::<Q8_BYTES>().0) {
+        simd.read_ahead(values);
         let values = load(simd, values);
         let absmax = f32::from_bits(peak(values).reduce_max().cast_unsigned());
         let scale = absmax / 127.0;
@@ -127,6 +128,7 @@ fn quantize_q8<S: Isa>(simd: S, values: &[f32], dialect: GgufDialect, blocks: &m
 #[inline(always)]
 fn quantize_q4<S: Isa>(simd: S, values: &[f32], dialect: GgufDialect, blocks: &mut [u8]) {
     for (source, block) in values.as_chunks().0.iter().zip(blocks.as_chunks_mut::<Q4_BYTES>().0) {
+        simd.read_ahead(source);
         let values = load(simd, source);
         let absmax = peak(values).reduce_max();
         let [a, b, c, d] = each!(values, |x| magnitude(x).simd_eq(absmax).to_bitmask());
