@@ -20,7 +20,7 @@ TILE_N = 64
 LIMITS: dict[str, object] = {"multiple": {"k": GROUP}}
 if DEVICE == "cpu":
     # The interpreter runs one block at a time in Python, so it is spared the largest shapes.
-    LIMITS["max"] = {"products": 2**20}
+    LIMITS["max"] = {"products": 2**18}
 
 
 # Triton would otherwise compile again for each kind of M and N: 1, a multiple of 16, or neither.
