@@ -104,7 +104,7 @@ def test_init_has_a_passing_kernel_for_every_op() -> None:
         init(op, "--output", f"kernel_{index}.py")
     files = " ".join(f"kernel_{index}.py" for index in range(len(ops)))
     backend = f"'{sys.executable}' -m bitexact {files}"
-    classes = ["--class=golden", "--class=ordinary", "--class=views"]
+    classes = ["--class=golden", "--class=ordinary", "--class=exact-cancel"]
     command = [find_program(), "run", "--json", "--strict", "--exec", backend, *classes]
     done = subprocess.run(command, capture_output=True, text=True)
     ran = {entry["op"]: entry["status"] for entry in json.loads(done.stdout)["backends"][0]["ops"]}
