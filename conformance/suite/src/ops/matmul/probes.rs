@@ -91,10 +91,12 @@ impl Prober<'_, '_> {
         let (mut x, mut w) = (vec![0.0; k], vec![1.0; k]);
         let (x, w, unit) = match (&self.setting.x, &self.setting.w) {
             (Storage::Plain(dtype), _) => {
-                terms.iter().for_each(|&(at, term)| x[at * self.stride] = term * SMALL);
+                // An x that is 127 steps is left as it is when it is quantised again.
+                let small = if self.stride > 1 { SMALL * 127.0 / 128.0 } else { SMALL };
+                terms.iter().for_each(|&(at, term)| x[at * self.stride] = term * small);
                 let w = self.even_weights()?;
                 let first = w.operand(&[]).ok()?.term(0, 0).value() as f32;
-                (Matrix::plain(*dtype, [m, k], &x.repeat(m)), w, SMALL * first)
+                (Matrix::plain(*dtype, [m, k], &x.repeat(m)), w, small * first)
             }
             (Storage::Described(x_scheme), Storage::Described(w_scheme)) => {
                 // Each side holds half of a term's exponent, counted from 2^-6.
@@ -146,7 +148,8 @@ impl Prober<'_, '_> {
             ));
         };
         if self.stride > 1 {
-            return Some(format!("it keeps {bits} bits between blocks of x"));
+            // Such terms are no powers of two, and most are lost one bit later.
+            return Some(format!("it keeps about {} bits between blocks of x", bits - 1));
         }
         // The last place of 2^bits is 2, so three quarters of it is 1.5.
         let rounding =
