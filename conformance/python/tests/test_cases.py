@@ -136,3 +136,15 @@ def test_only_the_timed_parts_count(start: Start) -> None:
         nanos = client.ask("lens.mean", {"count": count}, sum=np.float32([1])).metadata["nanos"]
         untimed = 0.2 if count else 0
         assert least <= int(nanos) / 1e9 <= time.perf_counter() - before - untimed
+
+
+def test_each_default_case_of_a_matmul_can_be_checked_alone() -> None:
+    offers = {"format": "int8_row", "bias": [False, True]}
+    names = set()
+    for case in bitexact.cases("quant.matmul", offers=offers, limits={"max": {"products": 2**12}}):
+        x, codes, scales = (
+            case.inputs[name].astype(np.float32) for name in ("x", "codes", "scales")
+        )
+        case.check(x @ (codes * scales).T + case.inputs.get("bias", np.float32(0)))
+        names.add(case.name.rpartition("-")[0])
+    assert {"exact-cancel", "bounded-readback", "views"} <= names

@@ -164,6 +164,20 @@ def matching(names: Iterable[str], globs: str | Iterable[str]) -> list[str]:
     return [name for name in names if not globs or any(fnmatch.fnmatch(name, g) for g in globs)]
 
 
+def _is_one_call(file: Frame) -> bool:
+    if "contract" not in file.metadata:
+        return True
+    right = {f"got.{name}": tensor for name, tensor in _group(file, "out.").items()}
+    if not right:
+        return False
+    try:
+        return (
+            "needs_more" not in PROGRAM.ask("judge", file.metadata, file.tensors | right).metadata
+        )
+    except ValueError:
+        return False
+
+
 def cases(
     op: str,
     *,
@@ -177,7 +191,7 @@ def cases(
     """The aimed cases of the quick level, made one at a time.
 
     classes: Globs of the classes that are wanted. The default is all but `large`, `successive`
-        and `invalid`.
+        and `invalid`, without the cases that `Case.check` cannot judge from one call.
     device, offers, dtypes, limits: As for `kernel`.
     """
     offer = offer_of(op, offers, dtypes, limits)
@@ -190,7 +204,7 @@ def cases(
             for index in range(counts[name] if classes or name not in _ONLY_BY_NAME else 0):
                 place = {"class": name, "index": str(index), "seed": str(seed)}
                 file = PROGRAM.ask("case", texts | place)
-                if "case" in file.metadata:
+                if "case" in file.metadata and (classes or _is_one_call(file)):
                     yield Case(f"{name}-{index}", file, device)
 
     return generate()
