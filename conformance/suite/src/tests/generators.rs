@@ -20,7 +20,8 @@ fn valid_cases(op: &'static dyn Op) -> Vec<Case> {
 
 #[test]
 fn the_oracle_passes_every_small_trial_and_none_is_void() {
-    ops::all().par_iter().for_each(|&op| {
+    let short = ops::all().par_iter().flat_map_iter(|&op| {
+        let mut short = Vec::new();
         for class in classes(op).into_iter().filter(|class| class.name != LARGE) {
             let mut made = 0;
             for index in 0..class.count(Level::Quick) {
@@ -34,18 +35,17 @@ fn the_oracle_passes_every_small_trial_and_none_is_void() {
             // Inside the widest offer nothing is left out, but a change to a case may not show.
             let is_whole = made == class.count(Level::Quick) || class.name == SUCCESSIVE;
             // No one offer holds the vectors of every format, nor a format that is invalid.
-            let is_described = op.name().starts_with("quant.") || op.name().ends_with(".matmul");
+            let is_described =
+                ["quant.", "gguf."].iter().any(|family| op.name().starts_with(family));
             let is_open =
                 made > 0 && class.name == "invalid" || is_described && class.name == "golden";
-            assert!(
-                is_whole || is_open,
-                "{} {}: {made} of {}",
-                op.name(),
-                class.name,
-                class.count(Level::Quick)
-            );
+            let count = class.count(Level::Quick);
+            let problem = || format!("{} {}: {made} of {count}", op.name(), class.name);
+            short.extend((!is_whole && !is_open).then(problem));
         }
+        short
     });
+    assert_eq!(short.collect::<Vec<_>>(), [""; 0]);
 }
 
 #[test]

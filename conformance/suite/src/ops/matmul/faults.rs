@@ -228,7 +228,8 @@ fn saturating(product: &Product, pairs: &[Pair], count: usize) -> f32 {
     }
     let excess = |tile: &[Pair]| {
         // AVX2 multiplies unsigned bytes by signed ones, so a signed x is moved up by 128 first.
-        let shift = if count == 2 { 128.0 } else { 0.0 };
+        let is_signed = !product.x.origins.contains(&128.0);
+        let shift = if count == 2 && is_signed { 128.0 } else { 0.0 };
         let sum: f64 = tile.iter().map(|pair| (pair.x.code + shift) * pair.w.code).sum();
         (sum - sum.clamp(-32_768.0, 32_767.0)) * tile[0].scale()
     };

@@ -240,6 +240,23 @@ fn probes_recover_a_simulated_accumulator() {
     assert!(measured(json!({"type": "q8_0"}), "in-order").contains("bits between blocks"));
 }
 
+/// The answer is that of ONNX Runtime 1.31.1's MatMulInteger, with AVX2 alone.
+#[test]
+fn pairs_saturate_as_in_a_real_kernel() {
+    let one = Tensor::new(&[1, 1], vec![1.0f32]);
+    let case = Case::new("quant.matmul")
+        .with_attr("format", "int8_row")
+        .with_attr("x_format", "uint8_tensor")
+        .with_attr("shape", [1, 2])
+        .with_input("x_codes", Tensor::new(&[1, 2], vec![192u8, 255]))
+        .with_input("x_zeros", Tensor::new(&[1, 1], vec![0u8]))
+        .with_input("x_scales", one.clone())
+        .with_input("codes", Tensor::new(&[1, 2], vec![2i8, 127]))
+        .with_input("scales", one);
+    let got = variant(Matmul::Described, "pairs-saturate").run(&Matmul::Described, &case).unwrap();
+    assert_eq!(widened(&got["y"]), [32_767.0]);
+}
+
 /// A library's test, and whether it passes these outputs beside the right ones.
 type Tolerance = (&'static str, fn(&[f32], &[f32]) -> bool);
 
