@@ -11,6 +11,8 @@ use crate::lanes::{BLOCK, INFINITY, each, load, magnitude, peak, unload};
 use crate::writer::{Stores, Writer};
 
 const NAN_SCALE: u8 = 0xFF;
+/// The blocks that are quantised together. They stay in the first-level cache.
+const BATCH: usize = 16;
 /// The f32 bits of 2^-127, the smallest scale.
 const LEAST_SCALE: i32 = 1 << 22;
 const MANTISSA: i32 = (1 << 23) - 1;
@@ -80,7 +82,7 @@ impl Kernels {
         let pieces = paired(values, codes).zip(scales.chunks_mut(PIECE / BLOCK));
         for_each!(self, pieces, |simd, ((values, codes), scales)| {
             let codes = Writer::new(simd, stores, codes);
-            // With the format and the ties as constants, the usual loops are a third shorter.
+            // With the format and the ties as constants, the usual loops are shorter.
             match (element, ties) {
                 (MxElement::E4m3, MxTies::Even) => {
                     quantize(simd, values, Minifloat::E4M3FN, (rule, MxTies::Even), scales, codes)
@@ -147,23 +149,26 @@ fn quantize<S: Isa>(
     let largest = format.bits_of(format.largest_code);
     // A tie's last bit is 0. Moving every such value by one bit breaks ties and changes nothing else.
     let (down, odd) = (i32::from(ties == MxTies::Zero), i32::from(ties != MxTies::Even));
-    for (block, place) in values.as_chunks().0.iter().zip(scales) {
-        simd.read_ahead(block);
-        let block = load(simd, block);
-        let absmax = peak(block).reduce_max();
-        if absmax >= INFINITY {
-            *place = NAN_SCALE;
-            codes.push([0; BLOCK]);
-            continue;
+    // The scales of many blocks come first, so that no block's codes wait for its own maximum.
+    for (blocks, scales) in values.as_chunks().0.chunks(BATCH).zip(scales.chunks_mut(BATCH)) {
+        for (block, place) in blocks.iter().zip(scales.iter_mut()) {
+            let absmax = peak(load(simd, block)).reduce_max();
+            let is_finite = absmax < INFINITY;
+            *place = if is_finite { scale_of(absmax, format, rule) as u8 } else { NAN_SCALE };
         }
-        let scale = scale_of(absmax, format, rule);
-        *place = scale as u8;
-        // The scale is at most 2^126, so its reciprocal is a normal float and the product exact.
-        let reciprocal = f32::from_bits(((254 - scale) << 23) as u32);
-        codes.push(simd.narrow_u8(each!(block, |value| {
-            let nudged: i32x8<S> = (magnitude(value * reciprocal) - down).max(0) | odd;
-            format.round(nudged.min(largest)) | format.sign(value)
-        })));
+        for (block, &scale) in blocks.iter().zip(scales.iter()) {
+            simd.read_ahead_by(size_of_val(blocks), block);
+            if scale == NAN_SCALE {
+                codes.push([0; BLOCK]);
+                continue;
+            }
+            // The scale is at most 2^126, so its reciprocal is a normal float and the product exact.
+            let reciprocal = f32::from_bits((254 - u32::from(scale)) << 23);
+            codes.push(simd.narrow_u8(each!(load(simd, block), |value| {
+                let nudged: i32x8<S> = (magnitude(value * reciprocal) - down).max(0) | odd;
+                format.round(nudged.min(largest)) | format.sign(value)
+            })));
+        }
     }
 }
 
