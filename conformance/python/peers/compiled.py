@@ -3,6 +3,7 @@
 Shapes are dynamic, so the code that is checked on the quick level is the code that is timed.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,9 +15,11 @@ import bitexact
 # Otherwise a cast to f16 and back is dropped, and the scales are not the stored ones.
 torch._inductor.config.emulate_precision_casts = True
 LAYOUT, INT8, INT4 = "16_64_48", 16, 64
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+compiled: Decorator = torch.compile(dynamic=True)
 
 
-def kernel(op: str, limits: dict[str, Any], dtypes: str | None = None, **offers: Any) -> Any:
+def kernel(op: str, limits: dict[str, Any], dtypes: str | None = None, **offers: Any) -> Decorator:
     return bitexact.kernel(op, device="cpu", offers=offers, dtypes=dtypes, limits=limits, views=())
 
 
@@ -50,7 +53,7 @@ def decode_rows(state: dict[str, Tensor]) -> Tensor:
     return torch.nn.functional.pad(torch.cat(tiers, dim=-1), (0, 128 - INT8 - INT4))
 
 
-compiled_quantize = torch.compile(quantize_rows, dynamic=True)
+compiled_quantize = compiled(quantize_rows)
 
 
 @kernel("state.quantize", {"min": {"rows": 2}}, layout=LAYOUT)
@@ -59,7 +62,7 @@ def state_quantize(state: Tensor) -> dict[str, Tensor]:
     return {name: it.view(*state.shape[:-1], *it.shape[1:]) for name, it in packed.items()}
 
 
-@torch.compile(dynamic=True)
+@compiled
 def step(
     state: dict[str, Tensor], x: Tensor, decay: Tensor, b: Tensor, c: Tensor
 ) -> tuple[dict[str, Tensor], Tensor]:
@@ -92,7 +95,7 @@ def scan(x: Tensor, dt: Tensor, table: Tensor, layout: str, **given: Tensor) -> 
     return {"y": y.half(), **{name: it.unflatten(0, (batch, heads)) for name, it in state.items()}}
 
 
-@torch.compile(dynamic=True)
+@compiled
 def to_fp8(groups: Tensor) -> tuple[Tensor, Tensor]:
     groups = groups.float()
     peaks = groups.abs().amax(dim=-1, keepdim=True)

@@ -1,6 +1,7 @@
 """ggml, as GGML_LIBRARY_DIR has it. Rows are shared out among threads, as llama.cpp does."""
 
 import ctypes
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,6 +14,7 @@ from bitexact._wire import Array
 
 THREADS = with_libggml_matmul.THREADS
 POOL = ThreadPoolExecutor(THREADS)
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def in_parts(function: Any, source: Array, target: Array, values: Array, timed: Any) -> Array:
@@ -30,7 +32,7 @@ def in_parts(function: Any, source: Array, target: Array, values: Array, timed: 
     return target
 
 
-def kernel(op: str, **offers: Any) -> Any:
+def kernel(op: str, **offers: Any) -> Decorator:
     return bitexact.kernel(op, offers=offers, limits={"rank": [2]}, views=())
 
 

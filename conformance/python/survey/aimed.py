@@ -156,7 +156,9 @@ def nvfp4_steps(count: int, rng: np.random.Generator) -> Array:
     steps[0] = 448
     steps[3::16] = 2.0**-12
     steps[8::16] = 2.0**-8
-    return max((steps * unit for unit in rng.uniform(0.01, 0.02, 64)), key=orders_told_apart)
+    return np.asarray(
+        max((steps * unit for unit in rng.uniform(0.01, 0.02, 64)), key=orders_told_apart)
+    )
 
 
 def matrix(

@@ -24,7 +24,7 @@ TYPES = [
 
 
 def type_id(type: str) -> int:
-    return gguf.GGMLQuantizationType[type.upper()].value
+    return int(gguf.GGMLQuantizationType[type.upper()])
 
 
 def sizes(type: str) -> tuple[int, int]:

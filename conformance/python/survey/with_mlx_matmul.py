@@ -1,5 +1,6 @@
 """MLX's quantised matmul, on the CPU."""
 
+from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
@@ -9,9 +10,10 @@ import bitexact
 from bitexact._wire import Array
 
 FLOATS = {"F32": mx.float32, "BF16": mx.bfloat16, "F16": mx.float16}
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def matmul(dtype: str, formats: list[str], **offers: Any) -> Any:
+def matmul(dtype: str, formats: list[str], **offers: Any) -> Decorator:
     offers |= {"format": formats, "dtype": dtype}
     # Its CPU kernel is scalar.
     limits = {"multiple": {"k": 64}, "max": {"products": 1 << 22}}

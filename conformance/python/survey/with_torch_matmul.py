@@ -1,5 +1,6 @@
 """PyTorch's float and quantised matmuls, on the CPU."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,9 +9,10 @@ from torch import Tensor
 import bitexact
 
 FLOATS = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def matmul(dtype: str, limits: dict[str, Any] | None = None, **offers: Any) -> Any:
+def matmul(dtype: str, limits: dict[str, Any] | None = None, **offers: Any) -> Decorator:
     offers["dtype"] = dtype
     return bitexact.kernel(
         "quant.matmul", device="cpu", offers=offers, dtypes=dtype, limits=limits, views=()
