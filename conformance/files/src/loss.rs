@@ -69,12 +69,20 @@ impl Lost {
         }
         let (width, top) = (to.bits() / 8, infinity(to));
         for (number, run) in after.chunks(RUN * width).enumerate() {
-            // Few runs hold a zero or an infinity, and this test of a whole run is vectorised.
+            // A run whose only zeros and infinities were zeros before has lost nothing.
+            // Quantised weights have many zeros, and these counts are vectorised.
             let is_extreme = |half: &[u8; 2]| {
                 let magnitude = u16::from_le_bytes(*half) & 0x7FFF;
                 (magnitude == 0) | (magnitude == top as u16)
             };
-            if width == 2 && !run.as_chunks().0.iter().fold(false, |any, x| any | is_extreme(x)) {
+            let were_zeros = || {
+                let words = before.as_chunks().0[number * RUN..].iter().take(RUN);
+                words.map(|word| u32::from(u32::from_le_bytes(*word) << 1 == 0)).sum::<u32>()
+            };
+            let count =
+                run.as_chunks().0.iter().map(|half| u16::from(is_extreme(half))).sum::<u16>();
+            if width == 2 && (count == 0 || from == Dtype::F32 && u32::from(count) == were_zeros())
+            {
                 continue;
             }
             for index in number * RUN..number * RUN + run.len() / width {

@@ -67,9 +67,10 @@ fn scales_of(call: &Call<'_>, from: &StoredInputs, prefix: &str) -> Tensor {
 }
 
 fn int_mm(call: &Call<'_>, x: &StoredInputs, w: &StoredInputs) -> Option<Tensor> {
-    // The sum of 2^17 products of bytes fits in 32 bits.
-    let fits =
-        is_by_row(&x.format, &INT8) && is_by_row(&w.format, &INT8) && w.grid.columns < 1 << 17;
+    // The sum of 2^17 products of bytes fits in 32 bits. With K = 1 it writes no output.
+    let fits = is_by_row(&x.format, &INT8)
+        && is_by_row(&w.format, &INT8)
+        && (2..1 << 17).contains(&w.grid.columns);
     fits.then(|| {
         let sums = integers(call, x, "x_", Kind::Int8)
             .internal_int_mm(&integers(call, w, "", Kind::Int8).tr());
