@@ -151,11 +151,13 @@ impl Class {
 
     /// The `views` class: trials of the other classes under each layout hint.
     pub(crate) fn views(classes: &[Self]) -> Self {
-        // The replay class is left out, so that listing it as an expected failure is enough.
+        // A kernel with atomic sums fails these, and listing them as expected failures must be enough.
+        let repeating = ["replay", "law-reset", "law-rows-independent", "law-batch-invariant"];
         let is_source = |class: &&Self| {
             class.effort == Effort::Seeded
                 && class.count > 0
-                && !["invalid", "replay"].contains(&class.name.as_str())
+                && class.name != "invalid"
+                && !repeating.contains(&class.name.as_str())
         };
         let sources: Vec<Self> = classes.iter().filter(is_source).cloned().collect();
         let count = if sources.is_empty() { 0 } else { (2 * sources.len()).max(24) };

@@ -194,7 +194,8 @@ fn several_calls(
             &Vec::from_iter(bytes.copied()),
         );
         let same = Tensors::one("y", same.ok_or_else(void)?);
-        let later = Parts { x: moved, ..parts.clone() }.case();
+        let mut later = Parts { x: moved, ..parts.clone() }.case();
+        later.view = trial.case.view;
         let got = answer(trial, &later, &same, kernel)?;
         if let Err(mut mismatch) = compare::outputs(&op, &later, &same, &got) {
             mismatch.message = format!("a row gives other bits {how}: {}", mismatch.message);

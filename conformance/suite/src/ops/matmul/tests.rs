@@ -1,6 +1,6 @@
 //! Exact classes are exact, declarations change the verdict, and failures say where they lie.
 
-use bitexact_api::{Case, Dtype, Offer, Tensor};
+use bitexact_api::{Case, Dtype, Offer, Tensor, View};
 use bitexact_oracle::gguf::Type;
 use bitexact_oracle::matmul::Product;
 use rayon::prelude::*;
@@ -144,6 +144,35 @@ fn batch_invariance_is_judged_only_if_it_is_declared() {
         |flag| cases(&json!({"format": "int8_row", "precision": {"batch_invariant": flag}}));
     assert!(first_failure(&declaring(false), kernel).is_none());
     assert!(first_failure(&declaring(true), kernel).unwrap().mismatch.message.contains("alone"));
+}
+
+#[test]
+fn a_view_may_be_summed_in_another_order() {
+    let [in_order, pairwise] = ["in-order", "pairwise"].map(|id| variant(Matmul::Described, id));
+    let mut kernel = |case: &Case| {
+        if case.view.is_some() { &in_order } else { &pairwise }.run(&Matmul::Described, case)
+    };
+    let cases = cases(&json!({"format": "int8_row"}));
+    for (_, mut trial) in cases.small_trials(0).filter(|(_, trial)| !trial.is_refusal()) {
+        trial.case.view = Some(View::Strided);
+        assert!(!matches!(judge(cases.op(), &trial, &mut kernel), Verdict::Failed(_)));
+    }
+}
+
+#[test]
+fn a_kernel_whose_order_varies_fails_only_the_law() {
+    let orders = ["in-order", "pairwise"].map(|id| variant(Matmul::Described, id));
+    let mut order = orders.iter().cycle();
+    let mut kernel = |case: &Case| order.next().unwrap().run(&Matmul::Described, case);
+    let cases = cases(&json!({"format": "int8_row"}));
+    let mut failing = Vec::new();
+    for (class, trial) in cases.small_trials(0).filter(|(_, trial)| !trial.is_refusal()) {
+        if matches!(judge(cases.op(), &trial, &mut kernel), Verdict::Failed(_)) {
+            failing.push(class);
+        }
+    }
+    failing.dedup();
+    assert_eq!(failing, ["law-rows-independent"]);
 }
 
 #[test]
