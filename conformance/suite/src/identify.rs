@@ -122,35 +122,68 @@ fn measure(
     distances
 }
 
-/// For an op that infers dialects by itself: what it learns from the small cases of a run.
-fn learnt(cases: &Cases, backend: &mut dyn Backend) -> Option<Finding> {
+/// What the small cases of a run show, for each variant that `variant_of` sorts them into. One
+/// that fails does not hide the others. The last has the notes of all.
+fn judged(
+    cases: &Cases,
+    backend: &mut dyn Backend,
+    variant_of: impl Fn(&Case) -> Map<String, Value>,
+) -> Vec<Finding> {
     let kernel = &mut |case: &Case| call_inside(&cases.offered, backend, case);
-    let mut compared = 0;
-    let mut failure = None;
+    let mut variants: Vec<(Map<String, Value>, Distance)> = Vec::new();
     for (class, trial) in cases.small_trials(0).filter(|(_, trial)| !trial.is_refusal()) {
+        let variant = variant_of(&trial.case);
+        let place = variants.iter().position(|(own, _)| *own == variant).unwrap_or_else(|| {
+            variants.push((variant, Distance::default()));
+            variants.len() - 1
+        });
+        let distance = &mut variants[place].1;
+        if distance.first_failure.is_some() {
+            continue;
+        }
         match cases.judge(&class, &trial, kernel) {
-            _ if is_interrupted() => return None,
-            Verdict::Passed(tally) => compared += tally.compared,
+            _ if is_interrupted() => return Vec::new(),
+            Verdict::Passed(tally) => distance.compared += tally.compared,
             Verdict::Failed(failed) => {
-                failure = Some(*failed);
-                break;
+                let is_dead = failed.kind.is_fatal();
+                distance.first_failure = Some(*failed);
+                if is_dead {
+                    // The others have had only some of their cases.
+                    variants.retain(|(_, distance)| distance.first_failure.is_some());
+                    break;
+                }
             }
             Verdict::Unsupported(_) | Verdict::Void(_) => {}
         }
     }
-    let separating_input = failure.map(|failed| {
-        let smallest = shrink(&cases.offered, failed.clone(), kernel, Duration::from_secs(5));
-        Failure::new(cases.op(), &smallest, &failed)
-    });
-    (compared > 0 || separating_input.is_some()).then(|| Finding {
-        op: cases.op().name(),
-        variant: Map::new(),
-        asked: Vec::new(),
-        follows: separating_input.is_none().then(Map::new),
-        nearest: None,
-        separating_input,
-        notes: cases.notes(),
-    })
+    variants.retain(|(_, distance)| distance.compared > 0 || distance.first_failure.is_some());
+    variants.sort_by_key(|(variant, _)| variant.is_empty());
+    let mut findings = Vec::new();
+    for (variant, distance) in variants {
+        let separating_input = distance.first_failure.map(|failed| {
+            let smallest = shrink(&cases.offered, failed.clone(), kernel, Duration::from_secs(5));
+            Failure::new(cases.op(), &smallest, &failed)
+        });
+        findings.push(Finding {
+            op: cases.op().name(),
+            variant,
+            asked: Vec::new(),
+            follows: separating_input.is_none().then(Map::new),
+            nearest: None,
+            separating_input,
+            notes: Vec::new(),
+        });
+    }
+    if let Some(last) = findings.last_mut() {
+        last.notes = cases.notes();
+    }
+    findings
+}
+
+/// The dialect that a case names, with its format. The cases whose dialect is inferred go together.
+fn named_dialect(case: &Case) -> Map<String, Value> {
+    let attr = |name: &str| Some((name.to_owned(), case.attrs.get(name)?.clone()));
+    ["format", "dialect"].into_iter().map(attr).collect::<Option<_>>().unwrap_or_default()
 }
 
 /// Whether an op has probes, and takes a kernel's own word for its precision.
@@ -163,9 +196,9 @@ fn measured(offered: &Offered, backend: &mut dyn Backend) -> Vec<Finding> {
     let mut findings = Vec::new();
     for setting in offered.settings() {
         let cases = Cases::new(offered.only(&setting));
-        let Some(mut finding) = learnt(&cases, backend) else { continue };
+        let variant_of = |_: &Case| part(offered.op, &setting, false);
+        let Some(mut finding) = judged(&cases, backend, variant_of).pop() else { continue };
         let kernel = &mut |case: &Case| call_inside(offered, backend, case);
-        finding.variant = part(offered.op, &setting, false);
         finding.asked = vec![Map::new()];
         finding.notes.extend(offered.op.measure(&cases.scopes[0], kernel));
         findings.push(finding);
@@ -175,7 +208,7 @@ fn measured(offered: &Offered, backend: &mut dyn Backend) -> Vec<Finding> {
 
 fn findings_of(offered: Offered, backend: &mut dyn Backend) -> Vec<Finding> {
     if offered.op.learner(&[]).is_some() {
-        return learnt(&Cases::new(offered), backend).into_iter().collect();
+        return judged(&Cases::new(offered), backend, named_dialect);
     }
     if is_measured(&offered) {
         return measured(&offered, backend);
@@ -308,12 +341,10 @@ impl Identification {
                 .filter(|&asked| Some(asked) != finding.follows.as_ref())
                 .count();
             let _ = match (&finding.follows, &finding.nearest) {
-                (Some(_), _) if finding.asked.is_empty() => {
-                    writeln!(
-                        text,
-                        "follows each dialect that it names, and one for each format that has none"
-                    )
+                (Some(_), _) if finding.asked.is_empty() && finding.variant.is_empty() => {
+                    writeln!(text, "follows one dialect for each format that names none")
                 }
+                (Some(_), _) if finding.asked.is_empty() => writeln!(text, "follows that dialect"),
                 (Some(dialect), _) if dialect.is_empty() => {
                     writeln!(text, "follows the definition, which has no dialects")
                 }

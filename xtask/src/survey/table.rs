@@ -83,6 +83,12 @@ fn separating_input(failure: &Value) -> String {
                 number(&element["value"], &input["dtype"])
             ));
         }
+        if let Some(more @ 1..) = input["more"].as_u64() {
+            inputs.push(format!("{more} more of `{}`", text(&input["name"])));
+        }
+    }
+    if inputs.is_empty() {
+        inputs.push("An input of zeros".to_owned());
     }
     let [actual, expected] =
         ["actual", "expected"].map(|side| number(&wrong[side], &wrong["dtype"]));

@@ -13,6 +13,7 @@ use super::quantize::{Quantize, write};
 use super::repack::Repack;
 use super::{add_descriptions, convert, faults};
 use crate::cases::Cases;
+use crate::identify::identify;
 use crate::judge::{Verdict, judge};
 use crate::offer::Offered;
 use crate::op::values::nudge;
@@ -356,4 +357,16 @@ fn any_mixture_of_the_libraries_choices_passes_exactly() {
             .then(|| format!("{format} {dialect}: {said:?}"))
     });
     assert_eq!(failures.collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn identify_judges_each_named_dialect_apart() {
+    let offer = offer("fp8_row").with_attr("dialect", ["guarded", "vllm-torch"]);
+    let info = Info::new("kernel", [Quantize.name()]).with_offers([offer]);
+    let always_one = Kernel(info, Arc::new(kernel(json!("vllm-torch"), Vec::new())));
+    let found = identify(&Candidate::new("kernel", move || Ok(always_one.clone())), &[]).unwrap();
+    let text = found.to_terminal();
+    assert!(text.contains("format=fp8_row dialect=guarded: follows none"), "{text}");
+    assert!(text.contains("format=fp8_row dialect=vllm-torch: follows that dialect"), "{text}");
+    assert_eq!(found.exit_code(), 1);
 }
