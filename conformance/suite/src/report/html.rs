@@ -106,6 +106,7 @@ fn details(column: usize, backend: &BackendReport, op: &OpReport) -> Value {
         "backend": backend.name,
         "badge": badge(Cell::of(backend, &op.op)),
         "counts": op.counts.in_words(),
+        "limits": op.limits,
         "notes": op.notes,
         "failures": failures.map(|(_, each)| failure(each, op.map_for(each))).collect::<Vec<_>>(),
         "classes": op.classes.iter().map(|each| class(backend, each)).collect::<Vec<_>>(),

@@ -11,6 +11,9 @@ use crate::text::{counted, some_of};
 /// The most notes on dialects that are spelt out for one op.
 const DIALECT_NOTES: usize = 8;
 
+/// The most offers whose limits are spelt out for one backend. More would bury the other remarks.
+const LIMITED_OFFERS: usize = 8;
+
 /// The most reasons for skips that are shown for one op.
 const REASONS: usize = 6;
 
@@ -53,9 +56,28 @@ impl OpReport {
     }
 }
 
+impl BackendReport {
+    fn limit_remarks(&self) -> Vec<String> {
+        let name = &self.name;
+        let mut remarks = Vec::new();
+        for OpReport { op, limits, .. } in &self.ops {
+            remarks.extend(limits.iter().map(|limits| format!("limits: {op} on {name}: {limits}")));
+        }
+        if remarks.len() <= LIMITED_OFFERS {
+            return remarks;
+        }
+        let limited = self.ops.iter().filter(|op| !op.limits.is_empty());
+        vec![format!(
+            "limits: {name}: in {} offers, which --json and --report show, for {}",
+            remarks.len(),
+            some_of(limited.map(|op| op.op.clone()))
+        )]
+    }
+}
+
 impl Report {
     /// The lines about one op on one backend.
-    pub(super) fn remarks_on(&self, backend: &BackendReport, op: &OpReport) -> Vec<String> {
+    fn remarks_on(&self, backend: &BackendReport, op: &OpReport) -> Vec<String> {
         let place = format!("{} on {}", op.op, backend.name);
         let expected: BTreeSet<&String> =
             op.classes.iter().filter_map(|class| class.expected_because.as_ref()).collect();
@@ -73,7 +95,6 @@ impl Report {
         if self.runs_checkpoint() && self.finished && !has_weights {
             remarks.push(format!("left out: {place}: no case from the checkpoint was compared"));
         }
-        remarks.extend(op.limits.iter().map(|limits| format!("limits: {place}: {limits}")));
         for start in [APPROXIMATE, NOT_BIT_FOR_BIT, OF_DIALECT] {
             let notes = Vec::from_iter(op.notes.iter().filter_map(|note| note.strip_prefix(start)));
             if start == OF_DIALECT && notes.len() > DIALECT_NOTES {
@@ -112,6 +133,7 @@ impl Report {
                     .iter()
                     .map(|how| format!("warning: {name}: after the last case, {how}")),
             );
+            remarks.extend(backend.limit_remarks());
             remarks.extend(backend.ops.iter().flat_map(|op| self.remarks_on(backend, op)));
         }
         if !self.class_globs.is_empty() {

@@ -244,6 +244,21 @@ fn without_leaves_only_its_own_points_unjudged() {
 }
 
 #[test]
+fn many_limits_take_one_line_and_the_page_has_each() {
+    let cast = "cast.f32_to_f16";
+    let offers = (2..=10).map(|step| Offer::new(cast).with_multiple("columns", step));
+    let report = Fake::oracle(cast).offering(offers).report_on(&["ties"]);
+    let text = report.to_terminal();
+    assert!(text.contains("limits: fake: in 9 offers") && !text.contains("multiple"), "{text}");
+
+    let parent = tempfile::tempdir().unwrap();
+    let folder = crate::report::ReportFolder::claim(&parent.path().join("report"), false).unwrap();
+    folder.write(&report).unwrap();
+    let page = std::fs::read_to_string(folder.page()).unwrap();
+    assert!(page.contains("limits: columns a multiple of 10"));
+}
+
+#[test]
 fn a_failure_shrinks_inside_the_offer() {
     let offer = Offer::new("cast.f32_to_bf16")
         .with_ranks([2])
