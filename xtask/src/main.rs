@@ -49,6 +49,9 @@ enum Task {
         /// Use the libraries of this interpreter, and install none
         #[arg(long)]
         python: Option<PathBuf>,
+        /// The ops to time, with the peers that have them. Give it before any other argument
+        #[arg(long = "op", value_name = "GLOB")]
+        ops: Vec<glob::Pattern>,
         /// Passed on to `bitexact bench`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
@@ -87,7 +90,7 @@ fn main() -> ExitCode {
         Task::Mutants => check::mutants(),
         Task::Lint => check::lint(),
         Task::Bench { arguments } => bench::run(&arguments),
-        Task::Peers { python, arguments } => peers::run(python, &arguments),
+        Task::Peers { python, ops, arguments } => peers::run(python, &ops, &arguments),
         Task::Ptx => ptx::regenerate(),
         Task::GpuBundle => gpu_bundle::make(),
         Task::Survey { libraries, python } => survey::run(&libraries, python),

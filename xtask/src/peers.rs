@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use glob::Pattern;
 use serde_json::Value;
 
 use crate::python::{self, Environment, Needs};
@@ -14,16 +15,41 @@ use crate::{build, cache, shell};
 /// The release of the crate whose copy of ggml is built.
 const GGML_CRATE: &str = "0.1.161";
 
-/// Each peer's name, and its kernels within the Python package's folder.
-const PEERS: [(&str, &[&str]); 4] = [
-    ("torch.compile", &["peers/compiled.py"]),
-    ("ggml", &["peers/ggml.py:dequantize", "peers/ggml.py:quantize", "peers/ggml.py:matmul"]),
-    ("pytorch", &["survey/with_torch_matmul.py:int4_pack", "survey/with_torch_matmul.py:int_mm"]),
-    (
-        "onnxruntime",
-        &["peers/onnxruntime_matmul.py:int4", "peers/onnxruntime_matmul.py:signed_by_signed"],
-    ),
+struct Peer {
+    name: &'static str,
+    ops: &'static [&'static str],
+    /// Within the Python package's folder.
+    kernels: &'static str,
+}
+
+const PEERS: [Peer; 4] = [
+    Peer {
+        name: "torch.compile",
+        ops: &["state.quantize", "state.scan", "quant.quantize"],
+        kernels: "peers/compiled.py",
+    },
+    Peer {
+        name: "ggml",
+        ops: &["gguf.dequantize", "gguf.quantize", "gguf.matmul"],
+        kernels: "peers/ggml.py:dequantize peers/ggml.py:quantize peers/ggml.py:matmul",
+    },
+    Peer {
+        name: "pytorch",
+        ops: &["quant.matmul"],
+        kernels: "peers/pytorch_matmul.py:int4_pack peers/pytorch_matmul.py:int8",
+    },
+    Peer {
+        name: "onnxruntime",
+        ops: &["quant.matmul"],
+        kernels: "peers/onnxruntime_matmul.py:int4 peers/onnxruntime_matmul.py:int8",
+    },
 ];
+
+/// The peers that have a selected op. To `bitexact bench`, a backend with none is an error.
+fn peers_for(ops: &[Pattern]) -> impl Iterator<Item = &'static Peer> {
+    let is_selected = |op: &&str| ops.is_empty() || ops.iter().any(|glob| glob.matches(op));
+    PEERS.iter().filter(move |peer| peer.ops.iter().any(is_selected))
+}
 
 /// The folder of llama.cpp within the crate, which cargo downloads.
 fn llama_cpp_source(project: &Path) -> Result<PathBuf> {
@@ -64,7 +90,7 @@ fn native_ggml() -> Result<PathBuf> {
 }
 
 /// The arguments go to `bitexact bench`, which checks each peer before it times it.
-pub(crate) fn run(python: Option<PathBuf>, arguments: &[OsString]) -> Result<()> {
+pub(crate) fn run(python: Option<PathBuf>, ops: &[Pattern], arguments: &[OsString]) -> Result<()> {
     let environment = match python {
         Some(python) => Environment { python: std::path::absolute(python)? },
         None => Environment::new(Needs::Libraries)?,
@@ -73,9 +99,9 @@ pub(crate) fn run(python: Option<PathBuf>, arguments: &[OsString]) -> Result<()>
     let mut bench = Command::new(build::release()?);
     bench.args(["bench", "--backend=simd", "--backend=torch", "--baseline=torch"]);
     let interpreter = environment.python.to_string_lossy().replace('\'', r"'\''");
-    for (name, kernels) in PEERS {
-        let command =
-            format!("'{interpreter}' -W ignore -m bitexact --name {name} {}", kernels.join(" "));
+    bench.args(ops.iter().map(|glob| format!("--op={glob}")));
+    for Peer { name, kernels, .. } in peers_for(ops) {
+        let command = format!("'{interpreter}' -W ignore -m bitexact --name {name} {kernels}");
         bench.args(["--exec", &command, "--baseline", name]);
     }
     let package = python::package();
@@ -87,4 +113,20 @@ pub(crate) fn run(python: Option<PathBuf>, arguments: &[OsString]) -> Result<()>
             .env("PYTHONPATH", path)
             .env("GGML_LIBRARY_DIR", ggml),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_without_a_selected_op_is_left_out() {
+        let names = |globs: &[&str]| {
+            let globs: Vec<_> = globs.iter().map(|glob| glob.parse().unwrap()).collect();
+            peers_for(&globs).map(|peer| peer.name).collect::<Vec<_>>()
+        };
+        assert_eq!(names(&["*.matmul"]), ["ggml", "pytorch", "onnxruntime"]);
+        assert_eq!(names(&["cast.*", "state.scan"]), ["torch.compile"]);
+        assert_eq!(names(&[]).len(), 4);
+    }
 }

@@ -9,7 +9,17 @@ import with_onnxruntime_matmul as ort
 import bitexact
 from bitexact._wire import Array
 
-signed_by_signed = ort.signed_by_signed
+
+@bitexact.kernel(
+    "quant.matmul",
+    offers={"format": "int8_row", "x_format": "int8_row", "dtype": "BF16"},
+    views=(),
+)
+def int8(x_codes: Array, x_scales: Array, codes: Array, scales: Array, timed: Any) -> Array:
+    """Its fast kernel takes unsigned x, so the codes move up by a zero point of 128."""
+    constants = {"w": np.ascontiguousarray(codes.T), "zero": np.array(128, np.uint8)}
+    sums = ort.run("MatMulInteger", x_codes.view(np.uint8) ^ 128, constants, timed)
+    return np.asarray((sums.astype(np.float32) * x_scales * scales.T).astype(ml_dtypes.bfloat16))
 
 
 @bitexact.kernel(
