@@ -198,3 +198,24 @@ impl Backend for OracleBackend {
         ops::named(&case.op).ok_or_else(|| BackendError::unknown_op(case))?.oracle(case)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A workload that spells an attribute otherwise than offers do would be timed on nobody.
+    #[test]
+    fn the_built_in_offers_take_the_workloads_of_described_formats() {
+        let names = ["quant.quantize", "quant.dequantize", "quant.repack"];
+        let info = Info::new("built in", names).with_offers(bitexact_api::quant::broad_offers());
+        for offered in offer::of_backend(&info).unwrap() {
+            // The first is square and the last a real layer. The others differ only in format.
+            let workloads = offered.op.workloads();
+            for workload in [&workloads[0], &workloads[workloads.len() - 1]] {
+                let trial = (workload.make)(&mut Draw::seeded("offers"));
+                let label = format!("{} {}", offered.op.name(), workload.name);
+                assert!(offered.admitted(trial).is_some(), "{label}");
+            }
+        }
+    }
+}

@@ -21,6 +21,16 @@ struct Progress {
 }
 
 impl Progress {
+    /// Judges a first call, and warms the backend up.
+    fn start(prepared: Prepared, backend: &mut dyn Backend) -> Result<Self, Outcome> {
+        let (outputs, _) = prepared.time(backend)?;
+        let (kernel, device_copy) = Default::default();
+        let mut progress = Self { prepared, kernel, device_copy, accepted: None };
+        progress.accept(Some(outputs))?;
+        settle_heap(|| progress.prepared.time(backend).map(drop))?;
+        Ok(progress)
+    }
+
     /// The turn's last outputs are judged, so a backend that goes wrong once warm gets no number.
     fn take_turn(&mut self, backend: &mut dyn Backend, budget: Duration) -> Result<(), Outcome> {
         let (prepared, mut last) = (&self.prepared, None);
@@ -82,13 +92,7 @@ pub(super) fn measure(
     options: &BenchOptions,
 ) -> Vec<Outcome> {
     let start = |entrant: &mut &mut Entrant| {
-        let own = prepared.as_offered_by(&entrant.backend.info())?;
-        let (outputs, _) = own.time(entrant.backend.as_mut())?;
-        let (kernel, device_copy) = Default::default();
-        let mut progress = Progress { prepared: own, kernel, device_copy, accepted: None };
-        progress.accept(Some(outputs))?;
-        settle_heap(|| prepared.time(entrant.backend.as_mut()).map(drop))?;
-        Ok(progress)
+        Progress::start(prepared.as_offered_by(&entrant.backend.info())?, entrant.backend.as_mut())
     };
     // The copy's buffers come first, or they would take the memory that the backends have freed.
     let mut host = HostCopy::new(prepared.bytes() / 2);

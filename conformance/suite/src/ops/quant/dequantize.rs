@@ -21,6 +21,9 @@ use crate::ops::staged::{Change, Reading, combined, read_faults};
 const BENCHMARKS: [&str; 6] =
     ["fp8_128x128", "int8_row", "nvfp4", "mxfp4", "awq4_1x128", "gptq4_1x128"];
 
+/// Those that are benchmarked as a real layer, read to BF16.
+const LAYERS: [&str; 3] = ["fp8_128x128", "nvfp4", "gptq4_1x128"];
+
 /// Formats among which each fault shows.
 const OF_CATALOGUE: [&str; 8] = [
     "fp8_1x128",
@@ -116,13 +119,18 @@ impl Op for Dequantize {
     }
 
     fn workloads(&self) -> Vec<Workload> {
-        let workload = |format: &'static str| {
-            Workload::new(&format!("{format}-2048x2048"), move |draw| {
-                let like = Case::new(Self.name()).with_attr("format", format);
-                stored::case_like(&like, &[2048, 2048], Aim::Ordinary, draw).unwrap_or(like)
-            })
-        };
-        BENCHMARKS.map(workload).into()
+        let workload =
+            |format: &'static str, name: &str, dtype: &'static str, shape: [usize; 2]| {
+                Workload::new(&format!("{format}-{name}"), move |draw| {
+                    let like = Case::new(Self.name())
+                        .with_attr("format", format)
+                        .with_attr("dtype", dtype);
+                    stored::case_like(&like, &shape, Aim::Ordinary, draw).unwrap_or(like)
+                })
+            };
+        let square = |format| workload(format, "2048x2048", "F32", [2048, 2048]);
+        let layer = |format| workload(format, "bf16-2048x7168", "BF16", [2048, 7168]);
+        BENCHMARKS.map(square).into_iter().chain(LAYERS.map(layer)).collect()
     }
 
     fn on_weights(&self, scope: &Scope, weights: &Weights, draw: &mut Draw) -> Option<Trial> {
