@@ -13,17 +13,20 @@ const FLOATS: [(&str, Dtype); 3] =
     [("F32", Dtype::F32), ("BF16", Dtype::BF16), ("F16", Dtype::F16)];
 
 /// The dtype of a `format` that is plain floats: `f16`, `bf16` or `f32`. Its only tensor is `codes`.
+#[doc(hidden)]
 pub fn plain_dtype(format: &Value) -> Option<Dtype> {
     let is_named = |(name, _): &(&str, Dtype)| Some(&*name.to_lowercase()) == format.as_str();
     FLOATS.into_iter().find(is_named).map(|(_, dtype)| dtype)
 }
 
 /// What a format lacks for holding a matmul's weights, if anything.
+#[doc(hidden)]
 pub fn unfit_for_weights(format: &Format) -> Option<&'static str> {
     (format.scale == ScaleType::Nested).then_some("one whose scales are not nested")
 }
 
 /// The same for its activations.
+#[doc(hidden)]
 pub fn unfit_for_activations(format: &Format) -> Option<&'static str> {
     let is_by_rows = format.codes.pack == Axis::K
         && matches!(format.codes.arrange, Arrange::Rows | Arrange::Blocks);

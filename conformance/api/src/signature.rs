@@ -22,6 +22,7 @@ const WIDENING: [(&str, &str); 6] = [
 
 /// Adds BF16 and F16 to what a backend takes for those of its ops that [`widened`] serves, unless
 /// it has made an offer of its own for them.
+#[doc(hidden)]
 pub fn taking_halves(mut info: Info) -> Info {
     for (op, _) in WIDENING.iter().filter(|(op, _)| info.ops.iter().any(|name| name == op)) {
         if info.offers.iter().all(|offer| offer.as_json()["op"] != *op) {
@@ -34,6 +35,7 @@ pub fn taking_halves(mut info: Info) -> Info {
 
 /// The case with its values in F32, if it is for one of the quantisers `fp8`, `gguf`, `mx`, `b93` or
 /// `state`. Widening is exact, so an F32 kernel then gives the right outputs.
+#[doc(hidden)]
 pub fn widened(case: &Case) -> Case {
     match WIDENING.iter().find(|(op, _)| *op == case.op) {
         Some((_, input)) => case.clone().with_widened(input),

@@ -54,6 +54,7 @@ pub use error::{Error, Problem, Result};
 pub use extract::{Extracted, ExtractedFrom, extract};
 pub use inspect::{InspectedFile, InspectedLayer, InspectedTensor, Inspection, inspect};
 pub use loss::Loss;
+#[doc(hidden)]
 pub use output::abandon_outputs;
 pub use table::{Table, TableInfo, load_bf16_as_f32};
 pub use work::Progress;

@@ -167,11 +167,6 @@ impl Field {
         self.parts.iter().map(|part| part.width).sum()
     }
 
-    /// The bits in an item's lowest piece. Any others are stored elsewhere in the block.
-    pub fn low_width(&self) -> usize {
-        self.parts[0].width
-    }
-
     /// Where each bit of an item is, the lowest first. Bit b of byte n has the place 8n + b.
     pub fn places(&self, item: usize) -> impl Iterator<Item = usize> {
         self.parts.iter().flat_map(move |part| {

@@ -29,6 +29,7 @@ mod exact;
 mod interval;
 mod operand;
 
+#[doc(hidden)]
 pub use self::exact::unit_of;
 pub use self::operand::{Operand, Scaling, Term};
 use crate::quant::Precision;

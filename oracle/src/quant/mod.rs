@@ -5,8 +5,8 @@
 //! ```
 //!
 //! A [`Format`] says what the numbers mean, a [`Dialect`] how a [`Writer`] picks them, and a
-//! [`Layout`] where their bits go. Each stage is a plain function in a table, [`Stages`] or
-//! [`ReadStages`], so that a caller can replace one to model a mistake. The step numbers in the
+//! [`Layout`] where their bits go. Each stage is a plain function in a table, `Stages` or
+//! `ReadStages`, so that the suite can replace one to model a mistake. The step numbers in the
 //! comments are those of docs/quant.md.
 //!
 //! | Term | Letter | Meaning |
@@ -41,12 +41,18 @@ mod scales;
 mod write;
 
 pub use blocks::Blocks;
-pub use codes::Factor;
 pub use dialect::{
     Apply, Dialect, Exponent, MinusZero, OuterFormula, Rounding, ScaleFormula, Statistic, ZeroPoint,
 };
 pub use format::{Element, Format, Outer, Precision, ScaleType, Table, Zero};
 pub use layout::{Arrange, Layout};
-pub use read::{Nested, ReadStages, Reader, repack};
-pub use scales::Extremes;
-pub use write::{Given, Quantized, Scaling, Stages, Writer};
+pub use read::{Nested, Reader, repack};
+pub use write::{Given, Quantized, Writer};
+// What passes between the stages is for the suite's faults, and may change.
+#[doc(hidden)]
+pub use {
+    codes::Factor,
+    read::ReadStages,
+    scales::Extremes,
+    write::{Scaling, Stages},
+};

@@ -78,6 +78,7 @@ pub struct Reader {
     /// The type that its values are rounded to.
     pub output: Precision,
     /// Its stages.
+    #[doc(hidden)]
     pub stages: ReadStages,
 }
 

@@ -110,6 +110,7 @@ pub struct Writer {
     /// The type that its values came in.
     pub input: Precision,
     /// Its stages.
+    #[doc(hidden)]
     pub stages: Stages,
 }
 
@@ -133,13 +134,10 @@ impl Writer {
     }
 
     /// Steps 2 to 9, for one block's values. If one is not finite, the scale is NaN.
+    #[doc(hidden)]
     pub fn scaling(&self, values: &[f32], outer: f32) -> Scaling {
-        self.scaling_of_range((self.stages.range)(self, values), outer)
-    }
-
-    /// The same, once the block's range is known.
-    pub fn scaling_of_range(&self, range: Extremes, outer: f32) -> Scaling {
         let Self { format, dialect, stages, .. } = self;
+        let range = (stages.range)(self, values);
         let statistic = (stages.statistic)(self, range);
         let computed = (stages.scale)(self, statistic, outer);
         let floored = at_least(computed, self.in_scale_precision(dialect.scale_floor));
@@ -167,6 +165,7 @@ impl Writer {
     }
 
     /// A block's scaling when the items of its scale and zero are given.
+    #[doc(hidden)]
     pub fn given_scaling(&self, item: i32, zero: Option<i32>, outer: f32) -> Scaling {
         let scale = self.format.scale.value(item);
         let zero = match self.format.zero {
@@ -180,12 +179,14 @@ impl Writer {
 
     /// Steps 11 to 15, for one value.
     #[inline]
+    #[doc(hidden)]
     pub fn code(&self, value: f32, scaling: &Scaling, factor: Factor, random: u16) -> i32 {
         self.code_of_scaled((self.stages.apply)(self, value, scaling, factor), scaling, random)
     }
 
     /// Steps 13 to 15, for a value that is scaled already.
     #[inline]
+    #[doc(hidden)]
     pub fn code_of_scaled(&self, scaled: f32, scaling: &Scaling, random: u16) -> i32 {
         let stages = &self.stages;
         let shift = |value: f32| self.in_value_precision(value + scaling.zero as f32);

@@ -137,6 +137,7 @@ impl Catalogue {
     }
 
     /// The fields that a description comes to, with no names left among them.
+    #[doc(hidden)]
     pub fn expand_format(&self, description: &Value) -> Result<Object, DescriptionError> {
         match description {
             Value::String(name) if self.family(name).is_none() => {

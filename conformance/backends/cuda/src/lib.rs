@@ -64,6 +64,7 @@ impl Cuda {
     /// Offers no case of more than this many elements, since the emulator is slow. A scan's elements
     /// each stand for a row of state, so it takes fewer. For a matmul, products are counted.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_max_elements(mut self, most: usize) -> Self {
         let has_offer =
             |op: &&String| self.info.offers.iter().any(|offer| offer.as_json()["op"] == **op);
