@@ -2,7 +2,7 @@
 
 use bitexact_api::{bf16, f16};
 use bytemuck::{cast, cast_ref};
-use fearless_simd::{i32x8, prelude::*, u16x16};
+use fearless_simd::{f32x8, i32x8, prelude::*, u16x16};
 
 use crate::Kernels;
 use crate::error::{Result, check_len};
@@ -62,15 +62,25 @@ pub(crate) fn widen_f16<S: Isa>(simd: S, x: &[f16; BLOCK]) -> [f32; BLOCK] {
     unload(each!(quarters(cast_ref(x)), |x| simd.widen_f16(x)))
 }
 
+/// Bits whose top half is the nearest bf16. A NaN with low bits set may become anything.
 #[inline(always)]
-pub(crate) fn narrow_bf16<S: Isa>(simd: S, x: &[f32; BLOCK]) -> [bf16; BLOCK] {
-    let [a, b, c, d] = each!(load(simd, x), |x| {
-        let bits: i32x8<S> = x.bitcast();
-        let rounded = bits + 0x7FFF + ((bits >> 16) & 1);
-        x.is_nan().select(bits | 0x0040_0000, rounded) >> 16
-    });
+pub(crate) fn toward_bf16<S: Isa>(x: f32x8<S>) -> i32x8<S> {
+    let bits: i32x8<S> = x.bitcast();
+    bits + 0x7FFF + ((bits >> 16) & 1)
+}
+
+#[inline(always)]
+pub(crate) fn top_halves<S: Isa>(bits: [i32x8<S>; 4]) -> [bf16; BLOCK] {
+    let [a, b, c, d] = each!(bits, |bits| bits >> 16);
     // The shift extended the sign, so nothing saturates.
     cast([*a.saturating_narrow(b), *c.saturating_narrow(d)])
+}
+
+#[inline(always)]
+fn narrow_bf16<S: Isa>(simd: S, x: &[f32; BLOCK]) -> [bf16; BLOCK] {
+    top_halves(each!(load(simd, x), |x| {
+        x.is_nan().select(x.bitcast::<i32x8<S>>() | 0x0040_0000, toward_bf16(x))
+    }))
 }
 
 #[inline(always)]

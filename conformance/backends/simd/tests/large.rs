@@ -3,6 +3,7 @@
 use bitexact_api::{Backend, Case, Element, Tensor, Tensors, View, bf16, f16};
 use bitexact_backend_simd::{Kernels, SimdBackend};
 use bitexact_suite::tool::OracleBackend;
+use serde_json::json;
 
 /// A tensor made from well-mixed bits.
 fn mixed<T: Element>(shape: &[usize], from_bits: impl Fn(u64) -> T) -> Tensor {
@@ -177,4 +178,25 @@ fn the_scan_on_several_threads() {
             .with_input("dt_bias", mixed(&[heads], |_| 32f32))
             .with_input("C", Tensor::new(&[batch, tokens, groups, 128], c.collect())),
     );
+}
+
+/// Their last run overlaps the one before, and a flat format's pieces start inside one.
+#[test]
+fn blocks_that_are_no_multiple_of_a_vector() {
+    let flat = json!({"like": "nf4", "block": "1x56"});
+    let formats = [json!("fp8_1x56_bf16"), json!("int4_1x17_asym"), json!("int8_1x15"), flat];
+    let shape = [301, 457];
+    for format in formats {
+        let case = |op| Case::new(op).with_attr("format", format.clone());
+        let inputs = [
+            mixed(&shape, uniform),
+            mixed(&shape, |bits| bf16::from_f32(uniform(bits))),
+            halves(&shape),
+        ];
+        for values in inputs {
+            let stored = exact(case("quant.quantize").with_input("values", values));
+            let read = case("quant.dequantize").with_attr("dtype", "BF16");
+            exact(with_inputs(read.with_attr("shape", shape.to_vec()), &stored));
+        }
+    }
 }

@@ -25,10 +25,13 @@ pub(super) fn takes(from: &Quantized) -> bool {
         && grid.columns.is_multiple_of(grid.block_columns.max(RUN))
 }
 
+/// For each nibble of a run, the x of each word. No load of it straddles two cache lines.
+#[repr(align(64))]
+struct Run([[f32; 8]; 8]);
+
 /// A row of x.
 struct Prepared {
-    /// For each run and nibble, the x of each word.
-    runs: Vec<[[f32; 8]; 8]>,
+    runs: Vec<Run>,
     /// The sum of each group.
     sums: Vec<f32>,
 }
@@ -38,9 +41,9 @@ impl Prepared {
         // The last nibble holds the sign bit, so it is shifted down instead.
         let factor = |nibble: usize| 1.0 / (1u32 << (4 * (nibble % 7))) as f32;
         let run = |x: &[f32; RUN]| {
-            std::array::from_fn(|nibble| {
+            Run(std::array::from_fn(|nibble| {
                 std::array::from_fn(|word| x[8 * word + nibble] * factor(nibble))
-            })
+            }))
         };
         Self {
             runs: x.as_chunks().0.iter().map(run).collect(),
@@ -50,7 +53,7 @@ impl Prepared {
 }
 
 #[inline(always)]
-fn run_sums<S: Isa>(simd: S, x: &[[f32; 8]; 8], bytes: &[u8; RUN / 2]) -> f32x8<S> {
+fn run_sums<S: Isa>(simd: S, Run(x): &Run, bytes: &[u8; RUN / 2]) -> f32x8<S> {
     let words = i32x8::load_array(simd, bytemuck::cast(*bytes));
     let last = (words.cast_unsigned() >> 28).cast_signed();
     let mut sums = [
@@ -76,12 +79,28 @@ fn dot<S: Isa>(simd: S, x: &Prepared, bytes: &[u8], scales: &[f32]) -> f32 {
         }
         return total(sum);
     }
-    let each = runs.len() / scales.len();
-    for ((x, runs), &scale) in x.runs.chunks_exact(each).zip(runs.chunks_exact(each)).zip(scales) {
+    // With its length as a constant, the usual group is one straight run of instructions.
+    match runs.len() / scales.len() {
+        2 => by_groups(simd, &x.runs, runs, scales, 2),
+        each => by_groups(simd, &x.runs, runs, scales, each),
+    }
+}
+
+/// The same, for groups of `each` runs.
+#[inline(always)]
+fn by_groups<S: Isa>(
+    simd: S,
+    x: &[Run],
+    runs: &[[u8; RUN / 2]],
+    scales: &[f32],
+    each: usize,
+) -> f32 {
+    let mut sum = f32x8::splat(simd, 0.0);
+    for ((x, runs), &scale) in x.chunks_exact(each).zip(runs.chunks_exact(each)).zip(scales) {
         simd.read_ahead(runs);
         let mut of_group = run_sums(simd, &x[0], &runs[0]);
-        for (x, run) in x.iter().zip(runs).skip(1) {
-            of_group += run_sums(simd, x, run);
+        for index in 1..each {
+            of_group += run_sums(simd, &x[index], &runs[index]);
         }
         sum += of_group * scale;
     }

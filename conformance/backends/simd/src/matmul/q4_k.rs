@@ -12,7 +12,8 @@ use crate::lanes::{BLOCK, each, largest_magnitude, load};
 const VALUES: usize = 256;
 const BYTES: usize = 144;
 
-/// A block of x.
+/// A block of x. No load of it straddles two cache lines.
+#[repr(C, align(32))]
 struct Bytes {
     runs: [[i8; BLOCK]; 8],
     /// The sum of each run, scaled.

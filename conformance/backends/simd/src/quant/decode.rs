@@ -8,7 +8,7 @@ use super::element::{Decoder, Integers};
 use super::floats::{Float, for_type};
 use super::groups::{PerColumn, both};
 use crate::Kernels;
-use crate::cast::narrow_bf16;
+use crate::cast::{top_halves, toward_bf16};
 use crate::isa::Isa;
 use crate::lanes::{BLOCK, Floats, each, quarters, unload};
 use crate::writer::Writer;
@@ -138,7 +138,7 @@ fn append<S: Isa>(simd: S, values: &mut Writer<S, u8>, output: Float, x: Floats<
     let x = each!(x, |x| x.is_nan().select(f32x8::splat(simd, f32::NAN), x));
     let halves: [u8; 2 * BLOCK] = match output {
         Float::F32 => return push::<S, { 4 * BLOCK }>(values, cast(unload(x)), 4 * left),
-        Float::BF16 => cast(narrow_bf16(simd, &unload(x))),
+        Float::BF16 => cast(top_halves(each!(x, |x| toward_bf16(x)))),
         Float::F16 => cast(each!(x, |x| simd.narrow_f16(x))),
     };
     push(values, halves, 2 * left);

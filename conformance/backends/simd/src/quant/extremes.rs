@@ -4,7 +4,8 @@
 
 use std::mem::replace;
 
-use fearless_simd::{i32x8, prelude::*};
+use bytemuck::{bytes_of, pod_read_unaligned};
+use fearless_simd::{i16x16, i32x8, prelude::*};
 
 use super::floats::{Float, for_type};
 use super::groups::{Groups, RUN};
@@ -16,7 +17,7 @@ use crate::lanes::{BLOCK, magnitude};
 /// Below the key of any value that is seen.
 const NOTHING: i32 = i32::MIN;
 
-/// Eight lanes of maxima for each block, or one for each column if blocks are irregular.
+/// Eight lanes of maxima for each block, or one for each column if blocks are short or scattered.
 type Maxima = Vec<[i32; 8]>;
 
 /// Takes in rows of values.
@@ -46,10 +47,54 @@ fn completed(part: &[u8], float: Float) -> [u8; 4 * RUN] {
     std::array::from_fn(|at| part[if at < part.len() { at } else { at % float.bytes() }])
 }
 
+/// Calls `take` with runs that cover a block. The last one may overlap the one before.
+#[inline(always)]
+fn each_run<S: Isa>(simd: S, float: Float, block: &[u8], mut take: impl FnMut(&[u8])) {
+    let size = RUN * float.bytes();
+    let Some(last) = block.len().checked_sub(size) else {
+        return take(&completed(block, float));
+    };
+    for run in block[..block.len() - 1].chunks_exact(size) {
+        simd.read_ahead(&run[..1]);
+        take(run);
+    }
+    simd.read_ahead(&block[last..][..1]);
+    take(&block[last..]);
+}
+
+/// The largest [`magnitude`] of a block, in one of the lanes.
+#[inline(always)]
+fn largest_magnitudes<S: Isa>(simd: S, float: Float, block: &[u8]) -> i32x8<S> {
+    let mut wide = i32x8::splat(simd, 0);
+    // 16-bit magnitudes order as their bits do too, so only the winners are widened.
+    let mut narrow = i16x16::splat(simd, 0);
+    each_run(
+        simd,
+        float,
+        block,
+        #[inline(always)]
+        |run| match float {
+            Float::F32 => {
+                let [a, b] = float.load_run(simd, run);
+                wide = wide.max(magnitude(a).max(magnitude(b)));
+            }
+            _ => {
+                let bits = i16x16::load_array(simd, pod_read_unaligned(&run[..2 * RUN]));
+                narrow = narrow.max(bits & i16::MAX);
+            }
+        },
+    );
+    if float == Float::F32 {
+        return wide;
+    }
+    let [a, b] = float.load_run(simd, bytes_of(&*narrow));
+    a.bitcast::<i32x8<S>>().max(b.bitcast::<i32x8<S>>())
+}
+
 impl Extremes {
     /// Without `signed`, only the largest magnitude is found.
     pub(super) fn new(groups: &Groups, signed: bool) -> Self {
-        let len = match groups.is_regular {
+        let len = match groups.has_long_blocks() {
             true => groups.blocks.len().next_multiple_of(8),
             false => groups.columns.len().next_multiple_of(BLOCK) / 8,
         };
@@ -60,7 +105,7 @@ impl Extremes {
     /// The row must start at the start of a block.
     pub(super) fn take(&mut self, kernels: &Kernels, groups: &Groups, float: Float, row: &[u8]) {
         let block = groups.block_columns;
-        vectorized!(kernels, |simd| match (groups.is_regular, self.low.is_empty()) {
+        vectorized!(kernels, |simd| match (groups.has_long_blocks(), self.low.is_empty()) {
             (true, true) => {
                 for_type!(float, |float| self.take_blocks::<_, false>(simd, float, row, block));
             }
@@ -81,27 +126,26 @@ impl Extremes {
     ) {
         let (highs, lows) = (&mut self.high[..], &mut self.low[..]);
         for (index, block) in row.chunks(block_columns * float.bytes()).enumerate() {
+            if !SIGNED {
+                raise(&mut highs[index], largest_magnitudes(simd, float, block));
+                continue;
+            }
             let mut high = i32x8::splat(simd, NOTHING);
             let mut low = !high;
-            let mut rest = block;
-            while !rest.is_empty() {
-                simd.read_ahead(&rest[..1]);
-                let [a, b] = match rest.split_off(..RUN * float.bytes()) {
-                    Some(run) => float.load_run(simd, run),
-                    None => float.load_run(simd, &completed(std::mem::take(&mut rest), float)),
-                };
-                if SIGNED {
+            each_run(
+                simd,
+                float,
+                block,
+                #[inline(always)]
+                |run| {
+                    let [a, b] = float.load_run(simd, run);
                     let (a, b) = (ordered(a.bitcast()), ordered(b.bitcast()));
                     high = high.max(a.max(b));
                     low = low.min(a.min(b));
-                } else {
-                    high = high.max(magnitude(a).max(magnitude(b)));
-                }
-            }
+                },
+            );
             raise(&mut highs[index], high);
-            if SIGNED {
-                raise(&mut lows[index], !low);
-            }
+            raise(&mut lows[index], !low);
         }
     }
 
@@ -148,7 +192,7 @@ impl Extremes {
 /// Leaves the bits of each block's maximum in `keys`, with `sign` flipped.
 #[inline(always)]
 fn drain<S: Isa>(simd: S, maxima: &mut [[i32; 8]], groups: &Groups, sign: i32, keys: &mut [i32]) {
-    if groups.is_regular {
+    if groups.has_long_blocks() {
         for (place, eight) in keys.as_chunks_mut().0.iter_mut().zip(maxima.as_chunks_mut().0) {
             *place = *simd.max_of_each(eight);
             *eight = [[NOTHING; 8]; 8];

@@ -7,6 +7,7 @@ use fearless_simd::{f32x8, i32x8, prelude::*, u16x16};
 
 use super::groups::RUN;
 use crate::KernelError;
+use crate::cast::toward_bf16;
 use crate::error::Result;
 use crate::formats::minifloat::Minifloat;
 use crate::isa::Isa;
@@ -100,9 +101,8 @@ impl Float {
         match self {
             Self::F32 => x,
             Self::BF16 => {
-                let bits: i32x8<S> = x.bitcast();
-                let rounded = bits + 0x7FFF + ((bits >> 16) & 1);
-                (x.is_nan().select(bits | 0x0040_0000, rounded) & !0xFFFF).bitcast()
+                let quiet = x.bitcast::<i32x8<S>>() | 0x0040_0000;
+                (x.is_nan().select(quiet, toward_bf16(x)) & !0xFFFF).bitcast()
             }
             Self::F16 => x.simd.widen_f16(&x.simd.narrow_f16(x)),
         }

@@ -20,7 +20,8 @@ pub(super) struct Groups {
     /// Whether each run of [`RUN`] columns is within a block.
     pub(super) is_regular: bool,
     pub(super) has_g_idx: bool,
-    /// The block of each run if they are regular, and otherwise of each column. All count from the first.
+    /// The block of each run if they are regular, or of each column if they are short or
+    /// scattered. All count from the first.
     pub(super) owners: Vec<u32>,
 }
 
@@ -36,6 +37,8 @@ impl Groups {
         let mut owners = Vec::new();
         match g_idx {
             Some(g_idx) if !is_regular => owners.extend(g_idx.iter().map(|&block| block as u32)),
+            // Long blocks are spread over their columns without this table.
+            None if !is_regular && block_columns >= RUN => {}
             _ => {
                 for (index, block) in blocks.clone().enumerate() {
                     let first = block * block_columns;
@@ -49,6 +52,11 @@ impl Groups {
             owners.resize(owners.len().next_multiple_of(2), 0);
         }
         Self { columns, blocks, block_columns, is_regular, has_g_idx: g_idx.is_some(), owners }
+    }
+
+    /// Whether a block's values lie together and fill a run, so that a loop over blocks pays.
+    pub(super) fn has_long_blocks(&self) -> bool {
+        self.is_regular || !self.has_g_idx && self.block_columns >= RUN
     }
 
     /// A row that is all one block, for finding its extremes.
@@ -82,6 +90,16 @@ impl PerBlock {
     /// Call this after changing `blocks`.
     pub(super) fn spread(&mut self, groups: &Groups) {
         if groups.is_regular {
+            return;
+        }
+        if groups.has_long_blocks() {
+            let Groups { block_columns, columns, .. } = groups;
+            let first = (block_columns - columns.start % block_columns).min(columns.len());
+            let (head, rest) = self.columns.split_at_mut(first);
+            head.fill(self.blocks[0]);
+            for (places, &number) in rest.chunks_mut(*block_columns).zip(&self.blocks[1..]) {
+                places.fill(number);
+            }
             return;
         }
         // The length is a power of two, so masking an index saves checking it.

@@ -133,7 +133,8 @@ fn tiny(draw: &mut Draw, recipe: Recipe) -> Block {
 }
 
 fn mixed(draw: &mut Draw, recipe: Recipe) -> Block {
-    draw.pick(&[blocks::weights, blocks::outliers, blocks::outliers, ties])(draw, recipe)
+    let kinds = [blocks::weights, blocks::outliers, blocks::outliers, ties];
+    draw.pick(&kinds)(draw, recipe)
 }
 
 /// Whether a value that is not finite must decode to one that is not.

@@ -255,7 +255,8 @@ pub(super) fn huge(draw: &mut Draw, writer: Writer) -> Vec<f32> {
 
 pub(super) fn mixed(draw: &mut Draw, writer: Writer) -> Vec<f32> {
     let third: Generator = if writer.is_search() { uneven } else { ties };
-    draw.pick(&[weights, outliers, third])(draw, writer)
+    let kinds = [weights, outliers, third];
+    draw.pick(&kinds)(draw, writer)
 }
 
 /// Consecutive spans that hold all of `others`, and each start with `anchors`, which fix the scale.
