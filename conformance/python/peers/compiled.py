@@ -1,6 +1,6 @@
 """The same arithmetic as `simd`'s, written in PyTorch and fused by `torch.compile`.
 
-The axes that vary are dynamic, so the code that is checked on the quick level is the code that is timed.
+The axes that vary are dynamic, so the code that is checked is the code that is timed.
 """
 
 from collections.abc import Callable
