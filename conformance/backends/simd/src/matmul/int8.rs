@@ -7,6 +7,9 @@ use crate::isa::Isa;
 use crate::kernels::vectorized;
 use crate::{Kernels, Quantized};
 
+/// This loop reads faster than the others, so it asks for bytes further on.
+const READ_AHEAD: usize = 6144;
+
 pub(super) fn takes(from: &Quantized) -> bool {
     let format = from.format;
     format.element == Element::Int { bits: 8, signed: true }
@@ -22,7 +25,7 @@ fn dot<S: Isa>(simd: S, x: &[i16], w: &[i8]) -> i32 {
     let mut sums = [i32x8::splat(simd, 0); 4];
     let ((x, x_tail), (w, w_tail)) = (x.as_chunks::<64>(), w.as_chunks::<64>());
     for (x, w) in x.iter().zip(w) {
-        simd.read_ahead(w);
+        simd.read_ahead_by(READ_AHEAD, w);
         for (part, sum) in sums.iter_mut().enumerate() {
             *sum += simd.dot_i8(&w.as_chunks().0[part], &x.as_chunks().0[part]);
         }
